@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.25)
+project(warpwire VERSION 0.1.0 LANGUAGES CXX)
+
+option(WARPWIRE_BUILD_TESTS "Build the tests, the examples and the baselines" ${PROJECT_IS_TOP_LEVEL})
+option(WARPWIRE_WERROR "Treat warnings as errors" OFF)
+set(WARPWIRE_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;$<$<BOOL:${WARPWIRE_WERROR}>:-Werror>>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 raises this falsely inside std::string.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
+endif()
+if(WARPWIRE_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${WARPWIRE_SANITIZE};-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=${WARPWIRE_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Cuda.cmake)
+include(cmake/Programs.cmake)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_subdirectory(src)
+add_subdirectory(cli)
+include(cmake/Install.cmake)
+
+if(WARPWIRE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(bench)
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

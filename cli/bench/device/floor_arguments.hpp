@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace warpwire::bench {
+
+inline constexpr std::size_t kLineBytes = 128;
+inline constexpr std::uint32_t kNoPlace = ~0U;
+
+/// One phase of the floor: each token's row is copied to, or summed from, the places that a table lists.
+struct FloorArguments {
+  std::byte* window;
+  const std::uint32_t* places;  ///< [tokens][fan_out]: lines from `window`, then kNoPlace.
+  std::byte* rows;              ///< [tokens][row_stride]
+  std::uint32_t row_stride;
+  std::uint32_t row_bytes;  ///< A multiple of 16.
+  std::uint32_t fan_out;
+  std::uint32_t items;  ///< Pieces of all tokens.
+  std::uint32_t pieces;
+  std::uint32_t piece_bytes;
+  std::uint32_t staging_bytes;
+  std::uint64_t per_piece;  ///< 2^40 / pieces, rounded up, to divide by multiplying.
+};
+
+}  // namespace warpwire::bench

@@ -1,0 +1,77 @@
+// The benchmark's own kernels. This file is compiled for every target.
+#include "backend/program.hpp"
+#include "bench/device/floor.hpp"
+#include "bench/device/pattern.hpp"
+#include "warpwire/device/comm.hpp"
+
+using namespace warpwire;
+using namespace warpwire::bench;
+
+namespace {
+
+WW_DEVICE std::uint16_t expected_bf16(const std::uint32_t* keys, int key_count, std::uint32_t index) {
+  float sum = 0;
+  for (int i = 0; i < key_count && keys[i] != 0; ++i) sum += target::widen(Bfloat16{pattern_bf16(keys[i], index)});
+  const std::uint32_t bits = target::bits_of(sum);
+  const std::uint32_t rest = bits & 0xffff;
+  const bool up = rest > 0x8000 || (rest == 0x8000 && (bits & 0x10000) != 0);
+  return static_cast<std::uint16_t>((bits >> 16) + (up ? 1 : 0));
+}
+
+/// Calls `visit(element, expected)` for every element of every row.
+template <class Visit>
+WW_DEVICE void for_each_element(const PatternArguments rows, Visit visit) {
+  const Warp warp;
+  for (auto row = static_cast<int>(Item::first()); row < rows.count; row += static_cast<int>(Item::step())) {
+    auto* bytes = reinterpret_cast<std::uint8_t*>(rows.rows + row * rows.stride);
+    const std::uint32_t* keys = rows.keys + static_cast<std::ptrdiff_t>(row) * rows.keys_per_row;
+    if (rows.pattern == Pattern::poison) {
+      for (std::uint32_t i = warp.rank(); i < rows.row_bytes; i += kWarpSize) visit(bytes[i], std::uint8_t{0xff});
+    } else if (rows.pattern == Pattern::bf16) {
+      for (std::uint32_t i = warp.rank(); i < rows.row_bytes / 2; i += kWarpSize) {
+        visit(reinterpret_cast<std::uint16_t*>(bytes)[i], expected_bf16(keys, rows.keys_per_row, i));
+      }
+    } else {
+      const std::uint32_t key = rows.pattern == Pattern::bytes ? keys[0] : ~keys[0];
+      for (std::uint32_t i = warp.rank(); i < rows.row_bytes; i += kWarpSize) visit(bytes[i], pattern_byte(key, i));
+    }
+  }
+}
+
+}  // namespace
+
+WW_PROGRAM_KERNEL void fill_rows(PatternArguments rows) {
+  for_each_element(rows, [](auto& element, auto expected) { element = expected; });
+}
+
+WW_PROGRAM_KERNEL void check_rows(PatternArguments rows) {
+  std::uint64_t wrong = 0;
+  for_each_element(rows, [&](const auto& element, auto expected) { wrong += element != expected ? 1 : 0; });
+  if (wrong != 0) target::add_release<Scope::device>(rows.wrong, wrong);
+}
+
+WW_PROGRAM_KERNEL void gate(detail::CommHandle comm) { DeviceComm(comm).barrier(Block{}); }
+
+WW_PROGRAM_KERNEL void stamp(std::uint64_t* time_ns) {
+  if (Block{}.rank() == 0) *time_ns = now_ns();
+}
+
+WW_PROGRAM_KERNEL void copy_vector(FloorArguments floor) { floor_by_mover<RowPath::vector, false>(floor); }
+WW_PROGRAM_KERNEL void sum_vector(FloorArguments floor) { floor_by_mover<RowPath::vector, true>(floor); }
+
+#if defined(WW_HAS_BULK_ROWS)
+WW_PROGRAM_KERNEL void copy_bulk(FloorArguments floor) { floor_by_mover<RowPath::bulk, false>(floor); }
+WW_PROGRAM_KERNEL void sum_bulk(FloorArguments floor) { floor_by_mover<RowPath::bulk, true>(floor); }
+#endif
+
+#if !defined(WW_HOST_TARGET)
+WW_PROGRAM_KERNEL void spread_1(FloorArguments floor) { floor_spread<1, Reuse::likely>(floor); }
+WW_PROGRAM_KERNEL void spread_3(FloorArguments floor) { floor_spread<3, Reuse::likely>(floor); }
+WW_PROGRAM_KERNEL void spread_3_once(FloorArguments floor) { floor_spread<3, Reuse::unlikely>(floor); }
+WW_PROGRAM_KERNEL void spread_5(FloorArguments floor) { floor_spread<5, Reuse::likely>(floor); }
+WW_PROGRAM_KERNEL void gather(FloorArguments floor) { floor_gather<Reuse::likely>(floor); }
+WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<Reuse::unlikely>(floor); }
+#endif
+
+WW_PROGRAM(WW_ENTRY(fill_rows), WW_ENTRY(check_rows), WW_ENTRY(gate), WW_ENTRY(stamp), WW_ENTRY(copy_vector),
+           WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk))

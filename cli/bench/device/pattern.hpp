@@ -1,0 +1,36 @@
+// Random-looking rows that can be made again from a key, so that checking them needs no second copy.
+#pragma once
+
+#include "warpwire/detail/handles.hpp"
+
+namespace warpwire::bench {
+
+WW_HOST_DEVICE inline std::uint32_t scramble(std::uint32_t value) {
+  value = (value ^ value >> 16) * 0x7feb352dU;
+  value = (value ^ value >> 15) * 0x846ca68bU;
+  return value ^ value >> 16;
+}
+
+WW_HOST_DEVICE inline std::uint8_t pattern_byte(std::uint32_t key, std::uint32_t index) {
+  return static_cast<std::uint8_t>(scramble(key + index * 0x9e3779b9U));
+}
+
+/// A bf16 of either sign with a magnitude in [0.5, 2), so that sums of them are exact in f32.
+WW_HOST_DEVICE inline std::uint16_t pattern_bf16(std::uint32_t key, std::uint32_t index) {
+  return static_cast<std::uint16_t>((scramble(key + index * 0x9e3779b9U) & 0x80ff) | 0x3f00);
+}
+
+enum class Pattern { bytes, other_bytes, bf16, poison };
+
+struct PatternArguments {
+  Pattern pattern;
+  std::byte* rows;
+  std::size_t stride;
+  std::uint32_t row_bytes;
+  int count;
+  const std::uint32_t* keys;
+  int keys_per_row;  ///< A bf16 row is the sum of its keys' patterns, up to the first key of 0.
+  std::uint64_t* wrong;
+};
+
+}  // namespace warpwire::bench

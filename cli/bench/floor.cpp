@@ -1,0 +1,199 @@
+#include "bench/floor.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/arithmetic.hpp"
+#include "base/log.hpp"
+#include "bench_program.hpp"
+
+namespace warpwire::bench {
+namespace {
+
+using detail::round_up;
+
+constexpr int kContestReplays = 3;
+constexpr std::size_t kFinalists = 3;
+
+/// On the CPU each rank moves its own tokens. On a GPU the first of its ranks moves them all.
+std::vector<int> ranks_served(const Communicator& comm) {
+  if (comm.backend() == "cpu") return {comm.rank()};
+  std::vector<int> ranks;
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    if (share_device(comm, rank, comm.rank())) ranks.push_back(rank);
+  }
+  return ranks.front() == comm.rank() ? ranks : std::vector<int>{};
+}
+
+}  // namespace
+
+Floor::Floor(Communicator& comm, const Config& config, std::vector<const Round*> rounds, int blocks_per_rank)
+    : comm_(comm),
+      rounds_(std::move(rounds)),
+      top_k_(config.shape.top_k),
+      fan_out_(std::min(top_k_, comm.size())),
+      served_(ranks_served(comm)),
+      blocks_(blocks_per_rank * static_cast<int>(served_.size())) {
+  std::size_t most_rows = 1;
+  for (const Round* round : rounds_) {
+    for (int rank = 0; rank < comm.size(); ++rank) most_rows = std::max(most_rows, round->received(rank).size());
+  }
+  // A dispatched row is the token, its scales, and an id and a weight for each slot.
+  const std::size_t sent = round_up(config.token_bytes() + config.shape.scale_bytes + std::size_t{8} * top_k_, 16);
+  const std::size_t summed = round_up(config.result_bytes(), 16);
+  dispatch_ = {sent, round_up(sent, kLineBytes), 0, {}, {}};
+  combine_ = {summed, round_up(summed, kLineBytes), most_rows * dispatch_.stride, {}, {}};
+  window_ = comm.allocate(most_rows * (dispatch_.stride + combine_.stride));
+  prepare(dispatch_);
+  prepare(combine_);
+}
+
+std::size_t Floor::tokens_served(const Round& round) const {
+  std::size_t tokens = 0;
+  for (const int rank : served_) tokens += round.tokens(rank);
+  return tokens;
+}
+
+void Floor::prepare(Phase& phase) {
+  const std::size_t most_tokens = tokens_served(*rounds_[0]);
+  const std::size_t rank_stride = window_->handle().stride;
+  if (rank_stride * comm_.size() / kLineBytes >= kNoPlace) {
+    throw InvalidArgument(fmt::format("The floor cannot address {} bytes on each rank. Lower --tokens.", rank_stride));
+  }
+  std::vector<std::uint32_t> places(rounds_.size() * most_tokens * fan_out_, kNoPlace);
+  for (std::size_t i = 0; i < rounds_.size(); ++i) {
+    std::size_t token = i * most_tokens;
+    for (const int rank : served_) {
+      for (int index = 0; index < rounds_[i]->tokens(rank); ++index, ++token) {
+        std::size_t at = token * fan_out_;
+        for (const Place place : rounds_[i]->places({rank, index})) {
+          const std::size_t offset = place.rank * rank_stride + phase.window_offset + place.row * phase.stride;
+          places[at++] = static_cast<std::uint32_t>(offset / kLineBytes);
+        }
+      }
+    }
+  }
+  phase.places = upload(comm_, places);
+  phase.rows = comm_.allocate_local(most_tokens * phase.stride);
+}
+
+void Floor::launch(const Variant& variant, std::size_t round) const {
+  const Phase& phase = *variant.phase;
+  const auto row_bytes = static_cast<std::uint32_t>(phase.row_bytes);
+  const std::uint32_t piece_bytes = variant.piece_bytes != 0 ? variant.piece_bytes : row_bytes;
+  const std::uint32_t pieces = detail::divide_up(row_bytes, piece_bytes);
+  const FloorArguments arguments{
+      .window = window_->handle().base,
+      .places = phase.places.data<std::uint32_t>() + round * tokens_served(*rounds_[0]) * fan_out_,
+      .rows = phase.rows.data(),
+      .row_stride = static_cast<std::uint32_t>(phase.stride),
+      .row_bytes = row_bytes,
+      .fan_out = static_cast<std::uint32_t>(fan_out_),
+      .items = static_cast<std::uint32_t>(tokens_served(*rounds_[round]) * pieces),
+      .pieces = pieces,
+      .piece_bytes = piece_bytes,
+      .staging_bytes = variant.staging_bytes,
+      .per_piece = detail::divide_up(std::uint64_t{1} << 40, pieces)};
+  backend_of(comm_).launch_with(variant.kernel,
+                                {blocks_, variant.warps, std::size_t{variant.staging_bytes} * variant.warps}, arguments,
+                                comm_.stream());
+}
+
+Trial Floor::trial(const std::vector<Variant>& sequence) const {
+  const auto queue = [this, sequence](int pass) {
+    for (const Variant& variant : sequence) launch(variant, pass % rounds_.size());
+  };
+  // A rank that waited at a gate would take an SM from the launch that serves it.
+  return {queue, comm_.backend() == "cpu", !served_.empty()};
+}
+
+std::vector<Floor::Variant> Floor::fastest(std::vector<Variant> variants, const Phase& phase, Stopwatch& stopwatch,
+                                           int passes) const {
+  detail::Backend& backend = backend_of(comm_);
+  constexpr std::size_t kStaticSharedBytes = 9 << 10;
+  std::vector<Trial> trials;
+  std::vector<Variant> usable;
+  for (Variant& variant : variants) {
+    const auto kernel = backend.load(detail::bench_program(), variant.name);
+    const std::size_t staging = std::size_t{variant.staging_bytes} * variant.warps;
+    const bool fits = staging == 0 || staging + kStaticSharedBytes <= backend.device().max_dynamic_shared;
+    const auto verdicts = all_gather<char>(comm_, kernel && fits ? 1 : 0);
+    if (!kernel || std::count(verdicts.begin(), verdicts.end(), 0) != 0) continue;
+    variant.kernel = *kernel;
+    variant.phase = &phase;
+    usable.push_back(variant);
+    trials.push_back(trial({variant}));
+  }
+  const std::vector<double> times = stopwatch.measure(trials, passes, kContestReplays);
+  std::vector<std::size_t> order(usable.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return times[a] < times[b]; });
+  variants.clear();
+  for (const std::size_t i : order) {
+    if (comm_.rank() == 0) {
+      detail::log_info(fmt::format("Floor: {} with {} warps and pieces of {} bytes takes {:.2f} us.", usable[i].name,
+                                   usable[i].warps, usable[i].piece_bytes, times[i]));
+    }
+    if (variants.size() < kFinalists) variants.push_back(usable[i]);
+  }
+  return variants;
+}
+
+void Floor::choose(Stopwatch& stopwatch, Patterns& patterns, int passes) {
+  std::vector<Variant> dispatches{{"copy_vector", 1, 0}, {"copy_bulk", 1, 0}};
+  std::vector<Variant> combines{{"sum_vector", 1, 0}, {"sum_bulk", 1, 0}};
+  if (comm_.backend() != "cpu") {
+    dispatches = {{"spread_1", 8, 512},        {"spread_1", 32, 512},     {"spread_3", 32, 1536},
+                  {"spread_3_once", 32, 1536}, {"spread_5", 32, 2560},    {"copy_bulk", 2, 0, 7680},
+                  {"copy_bulk", 4, 0, 7680},   {"copy_bulk", 8, 0, 7680}, {"copy_bulk", 28, 0, 7680}};
+    combines = {{"sum_vector", 32, 3584},
+                {"sum_bulk", 26, 1024, 8192},
+                {"sum_bulk", 13, 2048, 16384},
+                {"sum_bulk", 7, 3584, 28672}};
+    if (fan_out_ <= 8)
+      combines.insert(combines.end(), {{"gather", 8, 512}, {"gather", 32, 512}, {"gather_once", 32, 512}});
+  }
+
+  const Round& round = *rounds_[0];
+  std::byte* own = window_->view().data();
+  patterns.fill({own + combine_.window_offset, combine_.row_bytes, combine_.stride}, Pattern::bf16,
+                round.result_keys(comm_.rank()));
+  std::byte* rows = dispatch_.rows.data();
+  for (const int rank : served_) {
+    patterns.fill({rows, dispatch_.row_bytes, dispatch_.stride}, Pattern::bytes, round.sent_keys(rank));
+    rows += round.tokens(rank) * dispatch_.stride;
+  }
+  dispatches = fastest(dispatches, dispatch_, stopwatch, passes);
+  combines = fastest(combines, combine_, stopwatch, passes);
+
+  // The phases share the cache, so the best pair need not be the two winners.
+  std::vector<Trial> pairs;
+  for (const Variant& dispatch : dispatches) {
+    for (const Variant& combine : combines) pairs.push_back(trial({dispatch, combine}));
+  }
+  const std::vector<double> times = stopwatch.measure(pairs, passes, kContestReplays);
+  const auto best = static_cast<std::size_t>(std::min_element(times.begin(), times.end()) - times.begin());
+  best_dispatch_ = dispatches[best / combines.size()];
+  best_combine_ = combines[best % combines.size()];
+  verify(patterns);
+}
+
+void Floor::verify(Patterns& patterns) {
+  const Round& round = *rounds_[0];
+  const RowArray received(window_->view().data(), dispatch_.row_bytes, dispatch_.stride);
+  RowArray sums(combine_.rows.data(), combine_.row_bytes, combine_.stride);
+  patterns.poison(received, round.received(comm_.rank()).size());
+  patterns.poison(sums, tokens_served(round));
+  comm_.barrier();
+  if (!served_.empty()) round_trip().queue(0);
+  comm_.barrier();
+  patterns.check(received, Pattern::bytes, round.received_keys(comm_.rank()));
+  for (const int rank : served_) {
+    patterns.check(sums, Pattern::bf16, round.summed_keys(rank), top_k_);
+    sums.data = static_cast<std::byte*>(sums.data) + round.tokens(rank) * sums.stride;
+  }
+}
+
+}  // namespace warpwire::bench

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "bench/device/floor_arguments.hpp"
+#include "bench/patterns.hpp"
+#include "bench/stopwatch.hpp"
+#include "bench/workload.hpp"
+
+namespace warpwire::bench {
+
+/// Moves the bytes that some rounds must move, with their routing worked out beforehand and no synchronisation.
+/// It is the best of several kernels, not a proven bound. Ranks that share a GPU are served by one launch.
+class Floor {
+ public:
+  /// Collective. The first round has the most tokens.
+  Floor(Communicator& comm, const Config& config, std::vector<const Round*> rounds, int blocks_per_rank);
+
+  /// Collective. Finds the fastest pair of kernels, and checks what it writes through `patterns`.
+  void choose(Stopwatch& stopwatch, Patterns& patterns, int passes);
+
+  /// Pass i is a round trip of round i, and so on round the list.
+  Trial round_trip() const { return trial({best_dispatch_, best_combine_}); }
+
+ private:
+  /// The arrays of a dispatch or a combine.
+  struct Phase {
+    std::size_t row_bytes;
+    std::size_t stride;
+    std::size_t window_offset;
+    View rows;
+    View places;  ///< [round][most tokens][fan-out]
+  };
+
+  struct Variant {
+    const char* name;
+    int warps;
+    std::uint32_t piece_bytes;  ///< 0 for whole rows.
+    std::uint32_t staging_bytes = 0;
+    detail::KernelEntry kernel{};
+    const Phase* phase = nullptr;
+  };
+
+  void prepare(Phase& phase);
+  std::vector<Variant> fastest(std::vector<Variant> variants, const Phase& phase, Stopwatch& stopwatch,
+                               int passes) const;
+  Trial trial(const std::vector<Variant>& sequence) const;
+  void launch(const Variant& variant, std::size_t round) const;
+  void verify(Patterns& patterns);
+  std::size_t tokens_served(const Round& round) const;
+
+  Communicator& comm_;
+  std::vector<const Round*> rounds_;
+  int top_k_;
+  std::size_t fan_out_;
+  std::vector<int> served_;  ///< The ranks whose tokens this rank moves.
+  int blocks_;
+  Phase dispatch_;
+  Phase combine_;
+  std::optional<Window> window_;
+  Variant best_dispatch_{};
+  Variant best_combine_{};
+};
+
+}  // namespace warpwire::bench

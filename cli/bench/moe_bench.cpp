@@ -1,0 +1,111 @@
+#include "bench/moe_bench.hpp"
+
+#include <fmt/format.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "bench/exchange_rig.hpp"
+#include "bench/floor.hpp"
+
+namespace warpwire::bench {
+namespace {
+
+constexpr int kReplays = 11;
+// A replay holds this many passes, or as many as fit in this time.
+constexpr int kMostPasses = 100;
+constexpr double kReplayUs = 15'000;
+constexpr int kFewestSampledRounds = 8;
+
+void show_progress(const Communicator& comm, const std::string& text) {
+  if (comm.rank() == 0 && isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K{}", text);
+}
+
+/// Gives each CPU rank cores of its own, as `mpirun --bind-to` would. Otherwise ranks that wake each other end up on
+/// one core for a while, and that is what gets measured.
+void bind_to_cores(const Communicator& comm, int ranks_on_host) {
+  cpu_set_t allowed;
+  if (comm.backend() != "cpu" || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  const int each = CPU_COUNT(&allowed) / ranks_on_host;
+  if (each == 0) return;
+  cpu_set_t own;
+  CPU_ZERO(&own);
+  for (int core = 0, seen = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed) && seen++ / each == comm.rank() % ranks_on_host) CPU_SET(core, &own);
+  }
+  sched_setaffinity(0, sizeof own, &own);
+}
+
+/// At most `most` of `count` rounds, evenly spread, starting with the first.
+std::vector<std::size_t> sample_rounds(std::size_t count, std::size_t most) {
+  std::vector<std::size_t> sample(std::min(count, most));
+  for (std::size_t i = 0; i < sample.size(); ++i) sample[i] = i * count / sample.size();
+  return sample;
+}
+
+Result measure(Communicator& comm, const Config& config, int tokens, int blocks) {
+  show_progress(comm, fmt::format("{} tokens: checking", tokens));
+  // The exchange comes first, so that a size that does not fit is refused before any work.
+  ExchangeRig rig(comm, config, tokens);
+  const std::vector<Round> rounds = make_rounds(config, comm.size(), tokens);
+  Patterns patterns(comm, static_cast<std::size_t>(tokens) * std::max(comm.size(), config.shape.top_k));
+  Stopwatch stopwatch(comm);
+  rig.load(rounds);
+  bool right = true;
+  std::int64_t rows = 0;
+  for (std::size_t round = 0; round < rounds.size(); ++round) {
+    right &= rig.run_checked(round, patterns);
+    rows += rounds[round].rows();
+  }
+
+  show_progress(comm, fmt::format("{} tokens: timing", tokens));
+  const double one_pass_us = stopwatch.measure({{[&](int) { rig.combine(rig.dispatch(0)); }}}, 1, 1)[0];
+  int passes = static_cast<int>(std::clamp<double>(kReplayUs / one_pass_us, 1, kMostPasses));
+  const std::vector<std::size_t> sample = sample_rounds(rounds.size(), std::max(passes, kFewestSampledRounds));
+  const auto sampled = static_cast<int>(sample.size());
+  passes = std::max(1, passes / sampled) * sampled;
+  std::vector<const Round*> sampled_rounds;
+  std::vector<Routing> routings;
+  for (const std::size_t round : sample) {
+    sampled_rounds.push_back(&rounds[round]);
+    routings.push_back(rig.dispatch(round).routing());
+  }
+  comm.barrier();
+
+  Floor floor(comm, config, sampled_rounds, blocks);
+  floor.choose(stopwatch, patterns, passes == kMostPasses ? passes : std::max(sampled, passes / 3));
+  const std::vector<double> times =
+      stopwatch.measure({{[&](int pass) { rig.dispatch(sample[pass % sampled]); }},
+                         {[&](int pass) { rig.combine(routings[pass % sampled]); }},
+                         {[&](int pass) { rig.combine(rig.dispatch(sample[pass % sampled])); }},
+                         floor.round_trip()},
+                        passes, kReplays);
+
+  right &= rig.run_checked(rounds.size() - 1, patterns);
+  const auto verdicts = all_gather<char>(comm, right && patterns.wrong_elements() == 0 ? 1 : 0);
+  show_progress(comm, "");
+  return {tokens,   rounds.size(), rows,     times[0],
+          times[1], times[2],      times[3], std::count(verdicts.begin(), verdicts.end(), 0) == 0};
+}
+
+}  // namespace
+
+Report run_moe_benchmark(Communicator& comm, const Config& config) {
+  const detail::CommState& state = *detail::state_of(comm);
+  const int blocks = std::min(config.shape.blocks.value_or(state.block_share()), state.block_share());
+  const auto& members = state.membership().members;
+  Report report{.config = config,
+                .backend = comm.backend(),
+                .device = state.backend().device().name,
+                .ranks = comm.size(),
+                .ranks_on_device = state.membership().crowding.on_device,
+                .threads = comm.size() > 1 && members.front().process == members.back().process,
+                .blocks = blocks,
+                .results = {}};
+  bind_to_cores(comm, report.ranks_on_device);
+  std::vector<int> sizes = config.request.tokens;
+  if (sizes.empty()) sizes = comm.backend() == "cpu" ? std::vector{1, 16, 128} : std::vector{1, 16, 128, 1024, 4096};
+  for (const int tokens : sizes) report.results.push_back(measure(comm, config, tokens, blocks));
+  return report;
+}
+
+}  // namespace warpwire::bench

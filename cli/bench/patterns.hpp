@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "bench/collective.hpp"
+#include "bench/device/pattern.hpp"
+
+namespace warpwire::bench {
+
+/// Rows in device memory.
+struct RowArray {
+  RowArray(void* start, std::size_t bytes) : RowArray(start, bytes, bytes) {}
+  RowArray(void* start, std::size_t bytes, std::size_t step) : data(start), row_bytes(bytes), stride(step) {}
+
+  void* data;
+  std::size_t row_bytes;
+  std::size_t stride;
+};
+
+/// Writes patterns into rows, and compares rows with them, on the device.
+class Patterns {
+ public:
+  Patterns(Communicator& comm, std::size_t max_keys);
+
+  void fill(RowArray rows, Pattern pattern, const std::vector<std::uint32_t>& keys);
+  void poison(RowArray rows, std::size_t count);
+  void check(RowArray rows, Pattern pattern, const std::vector<std::uint32_t>& keys, int keys_per_row = 1);
+
+  /// Over all of this rank's checks so far.
+  std::uint64_t wrong_elements();
+
+ private:
+  void run(detail::KernelEntry kernel, RowArray rows, Pattern pattern, std::size_t count, int keys_per_row);
+
+  Communicator& comm_;
+  detail::KernelEntry fill_;
+  detail::KernelEntry check_;
+  View keys_;
+  View wrong_;
+};
+
+}  // namespace warpwire::bench

@@ -1,0 +1,60 @@
+#include "bench/report.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+namespace warpwire::bench {
+
+std::string as_table(const Report& report) {
+  const MoeOptions& shape = report.config.shape;
+  const bool on_cpu = report.backend == "cpu";
+  std::string text = fmt::format("MoE dispatch and combine on {} ({})\n", report.device, report.backend);
+  text +=
+      fmt::format("  ranks    {} as {}, each with {} {}{}\n", report.ranks, report.threads ? "threads" : "processes",
+                  report.blocks, on_cpu ? "thread" : "SM", report.blocks == 1 ? "" : "s");
+  text += fmt::format("  shape    {} experts, top-{}, hidden {}; {} out{}, bf16 back\n", shape.num_experts, shape.top_k,
+                      shape.hidden, report.config.request.dtype, shape.scale_bytes != 0 ? " with scales" : "");
+  text += fmt::format("  routing  {}\n\n", report.config.log ? report.config.request.routing_file : "uniform");
+
+  constexpr auto kLine = "{:>7} {:>7} {:>9} {:>12} {:>12} {:>14} {:>10} {:>9}  {}\n";
+  text += fmt::format(kLine, "tokens", "rounds", "rows", "dispatch us", "combine us", "round trip us", "floor us",
+                      "to floor", "check");
+  const auto us = [](double value) { return fmt::format("{:.1f}", value); };
+  for (const Result& result : report.results) {
+    text += fmt::format(kLine, result.tokens, result.rounds, result.rows, us(result.dispatch_us), us(result.combine_us),
+                        us(result.round_trip_us), us(result.floor_us),
+                        fmt::format("{:.2f}x", result.round_trip_us / result.floor_us),
+                        result.verified ? "exact" : "WRONG");
+  }
+  text +=
+      "\nTokens are for each rank and round; rows are those that all ranks received. The floor moves the same\n"
+      "bytes with no routing and no synchronisation.\n";
+  if (!on_cpu && report.ranks_on_device > 1) {
+    text += fmt::format("{} ranks share one GPU, so these figures show software overhead and not a link's speed.\n",
+                        report.ranks_on_device);
+    if (!report.threads)
+      text += "Without MPS, processes take turns on a GPU and need milliseconds; then pass --threads.\n";
+  }
+  return text;
+}
+
+std::string as_json(const Report& report) {
+  const auto us = [](double value) { return std::round(value * 100) / 100; };
+  auto results = nlohmann::ordered_json::array();
+  for (const Result& result : report.results) {
+    results.push_back({{"tokens", result.tokens},
+                       {"rows", result.rows},
+                       {"dispatch_us", us(result.dispatch_us)},
+                       {"combine_us", us(result.combine_us)},
+                       {"round_trip_us", us(result.round_trip_us)},
+                       {"floor_us", us(result.floor_us)},
+                       {"verified", result.verified}});
+  }
+  const nlohmann::ordered_json object{
+      {"backend", report.backend}, {"device", report.device}, {"ranks", report.ranks}, {"results", results}};
+  return object.dump(2) + "\n";
+}
+
+}  // namespace warpwire::bench

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "bench/config.hpp"
+
+namespace warpwire::bench {
+
+struct Result {
+  int tokens;
+  std::size_t rounds;
+  std::int64_t rows;  ///< Received by all ranks, in all rounds.
+  double dispatch_us;
+  double combine_us;
+  double round_trip_us;
+  double floor_us;
+  bool verified;
+};
+
+struct Report {
+  bool verified() const {
+    return std::all_of(results.begin(), results.end(), [](const Result& result) { return result.verified; });
+  }
+
+  const Config& config;
+  std::string backend;
+  std::string device;
+  int ranks;
+  int ranks_on_device;
+  bool threads;
+  int blocks;
+  std::vector<Result> results;
+};
+
+std::string as_table(const Report& report);
+std::string as_json(const Report& report);
+
+}  // namespace warpwire::bench

@@ -1,0 +1,70 @@
+#include "bench/stopwatch.hpp"
+
+#include <algorithm>
+
+#include "bench_program.hpp"
+
+namespace warpwire::bench {
+namespace {
+
+struct Interval {
+  std::uint64_t start_ns;
+  std::uint64_t end_ns;
+};
+
+}  // namespace
+
+Stopwatch::Stopwatch(Communicator& comm)
+    : comm_(comm),
+      gate_(load_required(backend_of(comm), detail::bench_program(), "gate")),
+      stamp_(load_required(backend_of(comm), detail::bench_program(), "stamp")),
+      stamps_(comm.allocate_local(sizeof(Interval))) {}
+
+std::vector<double> Stopwatch::measure(const std::vector<Trial>& trials, int passes, int replays) {
+  detail::Backend& backend = backend_of(comm_);
+  const Stream stream = comm_.stream();
+  std::vector<detail::Graph> graphs;
+  graphs.reserve(trials.size());
+  for (const Trial& trial : trials) {
+    const auto queue_all = [&] {
+      if (trial.gated) backend.launch_with(gate_, {1, 1}, comm_.handle(), stream);
+      backend.launch_with(stamp_, {1, 1}, stamps_.data<std::uint64_t>(), stream);
+      for (int pass = 0; pass < passes; ++pass) trial.queue(pass);
+      backend.launch_with(stamp_, {1, 1}, stamps_.data<std::uint64_t>() + 1, stream);
+    };
+    graphs.push_back(trial.takes_part ? backend.capture(stream, queue_all) : [](Stream) {});
+  }
+
+  std::vector<std::vector<double>> samples(trials.size());
+  for (int replay = -1; replay < replays; ++replay) {
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      const double us = replay_us(graphs[i], trials[i].takes_part);
+      if (replay >= 0) samples[i].push_back(us / passes);
+    }
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& times : samples) {
+    std::sort(times.begin(), times.end());
+    medians.push_back(times[times.size() / 2]);
+  }
+  return medians;
+}
+
+double Stopwatch::replay_us(const detail::Graph& graph, bool takes_part) {
+  comm_.barrier();
+  graph(comm_.stream());
+  comm_.barrier();
+  const auto intervals =
+      all_gather(comm_, takes_part ? download<Interval>(comm_, stamps_.data(), 1)[0] : Interval{UINT64_MAX, 0});
+  // Only ranks on one device have the same clock.
+  std::uint64_t longest_ns = 0;
+  for (int first = 0; first < comm_.size(); ++first) {
+    for (int last = 0; last < comm_.size(); ++last) {
+      if (intervals[last].end_ns < intervals[first].start_ns || !share_device(comm_, first, last)) continue;
+      longest_ns = std::max(longest_ns, intervals[last].end_ns - intervals[first].start_ns);
+    }
+  }
+  return static_cast<double>(longest_ns) / 1e3;
+}
+
+}  // namespace warpwire::bench

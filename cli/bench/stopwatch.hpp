@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "bench/collective.hpp"
+
+namespace warpwire::bench {
+
+/// Work to time. `queue(pass)` queues one pass of it on the communicator's stream.
+struct Trial {
+  std::function<void(int pass)> queue;
+  /// Whether the ranks meet on the device first. If not, a rank may have nothing to do.
+  bool gated = true;
+  bool takes_part = true;
+};
+
+/// Times graphs of many passes by the device's clock, from the first rank's start to the last rank's end.
+class Stopwatch {
+ public:
+  explicit Stopwatch(Communicator& comm);
+
+  /// Collective. The median microseconds of a pass, for each trial. The trials take turns, so that a change in the
+  /// machine's speed touches all alike.
+  std::vector<double> measure(const std::vector<Trial>& trials, int passes, int replays);
+
+ private:
+  double replay_us(const detail::Graph& graph, bool takes_part);
+
+  Communicator& comm_;
+  detail::KernelEntry gate_;
+  detail::KernelEntry stamp_;
+  View stamps_;
+};
+
+}  // namespace warpwire::bench

@@ -1,0 +1,123 @@
+#include "bench/workload.hpp"
+
+#include <algorithm>
+#include <random>
+#include <set>
+
+#include "bench/device/pattern.hpp"
+
+namespace warpwire::bench {
+namespace {
+
+Choices uniform_choices(const MoeOptions& shape, std::size_t tokens) {
+  std::mt19937 random(1);
+  Choices choices;
+  for (std::size_t token = 0; token < tokens; ++token) {
+    for (std::set<std::int32_t> chosen; std::cmp_less(chosen.size(), shape.top_k);) {
+      const auto expert = static_cast<std::int32_t>(random() % shape.num_experts);
+      if (chosen.insert(expert).second) choices.ids.push_back(expert);
+    }
+  }
+  std::uniform_real_distribution<float> weight(0.01F, 1);
+  while (choices.weights.size() < choices.ids.size()) choices.weights.push_back(weight(random));
+  return choices;
+}
+
+}  // namespace
+
+Round::Round(const Config& config, int ranks, int tokens_per_rank, int number, Choices choices)
+    : ranks_(ranks),
+      experts_(config.shape.num_experts),
+      top_k_(config.shape.top_k),
+      tokens_per_rank_(tokens_per_rank),
+      number_(number),
+      choices_(std::move(choices)),
+      places_(choices_.ids.size() / top_k_),
+      received_(ranks) {
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (int index = 0; index < tokens(rank); ++index) {
+      const TokenName token{rank, index};
+      std::set<int> owners;
+      for (int slot = 0; slot < top_k_; ++slot) owners.insert(owner(ids(token)[slot]));
+      owners.erase(-1);
+      for (const int peer : owners) {
+        places_[flat(token)].push_back({peer, static_cast<int>(received_[peer].size())});
+        received_[peer].push_back(token);
+      }
+    }
+  }
+}
+
+std::size_t Round::flat(TokenName token) const {
+  return std::min(places_.size(), static_cast<std::size_t>(token.rank) * tokens_per_rank_ + token.index);
+}
+
+int Round::tokens(int rank) const { return static_cast<int>(flat({rank + 1, 0}) - flat({rank, 0})); }
+
+int Round::owner(int expert) const {
+  const int fewer = experts_ / ranks_;
+  const int in_longer_runs = (fewer + 1) * (experts_ % ranks_);
+  if (expert < 0) return -1;
+  return expert < in_longer_runs ? expert / (fewer + 1) : experts_ % ranks_ + (expert - in_longer_runs) / fewer;
+}
+
+std::int64_t Round::rows() const {
+  std::int64_t rows = 0;
+  for (const auto& tokens : received_) rows += std::ssize(tokens);
+  return rows;
+}
+
+std::uint32_t Round::token_key(TokenName token) const {
+  return scramble(scramble(number_ + 1) + static_cast<std::uint32_t>(flat(token))) | 1;
+}
+
+std::uint32_t Round::result_key(TokenName token, int expert_rank) const {
+  return scramble(token_key(token) + expert_rank) | 1;
+}
+
+std::vector<std::uint32_t> Round::sent_keys(int rank) const {
+  std::vector<std::uint32_t> keys(tokens(rank));
+  for (int index = 0; index < tokens(rank); ++index) keys[index] = token_key({rank, index});
+  return keys;
+}
+
+std::vector<std::uint32_t> Round::received_keys(int rank) const {
+  std::vector<std::uint32_t> keys;
+  for (const TokenName token : received(rank)) keys.push_back(token_key(token));
+  return keys;
+}
+
+std::vector<std::uint32_t> Round::result_keys(int rank) const {
+  std::vector<std::uint32_t> keys;
+  for (const TokenName token : received(rank)) keys.push_back(result_key(token, rank));
+  return keys;
+}
+
+std::vector<std::uint32_t> Round::summed_keys(int rank) const {
+  std::vector<std::uint32_t> keys;
+  for (int index = 0; index < tokens(rank); ++index) {
+    for (const Place place : places({rank, index})) keys.push_back(result_key({rank, index}, place.rank));
+    keys.resize(static_cast<std::size_t>(index + 1) * top_k_);
+  }
+  return keys;
+}
+
+std::vector<Round> make_rounds(const Config& config, int ranks, int tokens_per_rank) {
+  const std::size_t tokens = static_cast<std::size_t>(ranks) * tokens_per_rank;
+  std::vector<Round> rounds;
+  if (!config.log) {
+    rounds.emplace_back(config, ranks, tokens_per_rank, 0, uniform_choices(config.shape, tokens));
+    return rounds;
+  }
+  const auto& [ids, weights] = *config.log;
+  const auto slots = static_cast<std::ptrdiff_t>(tokens) * config.shape.top_k;
+  for (std::ptrdiff_t begin = 0; begin < std::ssize(ids); begin += slots) {
+    const std::ptrdiff_t end = std::min(begin + slots, std::ssize(ids));
+    rounds.emplace_back(
+        config, ranks, tokens_per_rank, static_cast<int>(rounds.size()),
+        Choices{{ids.begin() + begin, ids.begin() + end}, {weights.begin() + begin, weights.begin() + end}});
+  }
+  return rounds;
+}
+
+}  // namespace warpwire::bench

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "bench/config.hpp"
+
+namespace warpwire::cli {
+
+enum ExitStatus { kSuccess = 0, kFailedRun = 1, kWrongCall = 2 };
+
+/// The command line, or a file that it names, is at fault.
+struct WrongCall : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct RunCommand {
+  int ranks = 0;
+  int nodes = 1;
+  std::vector<std::string> command;
+
+  ExitStatus execute() const;
+};
+
+struct BenchMoeCommand {
+  std::string backend = "auto";
+  std::optional<int> ranks;
+  int nodes = 1;
+  bool threads = false;
+  bool json = false;
+  bench::Request request;
+
+  /// `arguments` is the program's own command line, with which it starts its ranks.
+  ExitStatus execute(std::vector<std::string> arguments) const;
+};
+
+}  // namespace warpwire::cli

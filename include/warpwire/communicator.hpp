@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "warpwire/detail/handles.hpp"
+#include "warpwire/detail/kernel.hpp"
+#include "warpwire/error.hpp"
+#include "warpwire/stream.hpp"
+#include "warpwire/unique_id.hpp"
+#include "warpwire/window.hpp"
+
+namespace warpwire {
+
+class Communicator;
+
+struct LaunchOptions {
+  int blocks = 1;
+  int warps = 1;  ///< In each block. On the CPU a block is always one thread.
+  OptionalStream stream{};
+};
+
+namespace detail {
+class CommState;
+const std::shared_ptr<CommState>& state_of(const Communicator& comm);
+KernelEntry adopt_kernel(CommState& comm, const char* compiled_for, KernelEntry kernel);
+void launch_kernel(CommState& comm, KernelEntry kernel, const LaunchOptions& options,
+                   std::span<const KernelArgument> arguments);
+}  // namespace detail
+
+struct CommunicatorOptions {
+  /// "cpu", "cuda", "hip", or "auto": a GPU if there is one.
+  std::string backend = "auto";
+  /// The GPU's number in this process. By default the calling thread's current GPU if it has one; otherwise a
+  /// host's ranks are dealt round its GPUs.
+  std::optional<int> device{};
+  /// A label that overrides the host's identity. Ranks with different labels share no memory.
+  std::string node{};
+  /// Seconds. It bounds every wait, on the host and in kernels.
+  double timeout = 60.0;
+};
+
+/// A group of ranks and all that they share. One thread at a time may use it and what was made from it.
+/// Every rank makes the collective calls, in the same order; they succeed on all ranks or throw on all.
+class Communicator {
+ public:
+  /// Collective.
+  Communicator(const UniqueId& id, int rank, int size, const CommunicatorOptions& options = {});
+  /// Collective. For a process started by torchrun, mpirun, srun or `warpwire run`.
+  static Communicator from_env(const CommunicatorOptions& options = {});
+
+  explicit Communicator(std::shared_ptr<detail::CommState> state);
+  Communicator(Communicator&& other) noexcept = default;
+  Communicator& operator=(Communicator&& other) noexcept;
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
+
+  int rank() const;
+  int size() const;
+  std::string backend() const;
+  /// The ranks of this node, this one included, in rising order.
+  std::vector<int> local_ranks() const;
+  /// This rank's own stream.
+  Stream stream() const;
+
+  /// Collective. Waits for this rank's work as `synchronize` does, then for every rank to have done so.
+  void barrier(OptionalStream stream = {});
+  /// Collective. Ranks of one colour get a communicator of their own, ordered by key, then by rank.
+  Communicator split(int color, int key = 0);
+  /// Waits for the work on the communicator's own stream and on `stream`, then calls `check`.
+  void synchronize(OptionalStream stream = {});
+  /// Throws the error that a kernel or a peer has recorded, if any. Such an error stays.
+  void check();
+
+  /// Collective. The memory is zero-filled.
+  Window allocate(std::size_t nbytes);
+  /// Collective. Exposes exactly these bytes, which may lie anywhere in one shareable allocation: one from
+  /// `allocate_local`, a window, or cuMemCreate with a file-descriptor handle. Keep it while the window lives.
+  Window register_memory(void* data, std::size_t nbytes);
+  /// Zero-filled, shareable device memory for this rank alone.
+  View allocate_local(std::size_t nbytes);
+  /// Copies between any of host and device memory, after the work on `stream`, and waits for the copy.
+  void copy(void* to, const void* from, std::size_t nbytes, OptionalStream stream = {});
+
+  /// What a kernel's `DeviceComm` parameter takes.
+  detail::CommHandle handle() const;
+
+  /// Never waits for a peer: this rank's kernels that still wait for one give up.
+  void close() noexcept;
+
+ private:
+  friend const std::shared_ptr<detail::CommState>& detail::state_of(const Communicator& comm);
+
+  std::shared_ptr<detail::CommState> state_;
+};
+
+}  // namespace warpwire

@@ -1,0 +1,36 @@
+// How a kernel and its arguments reach a backend.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+namespace warpwire::detail {
+
+inline constexpr std::size_t kMaxKernelArguments = 64;
+
+struct BlockPlace {
+  int index;
+  int blocks;
+  int warps;
+};
+
+struct KernelEntry {
+  /// A host function, or the GPU driver's handle of a kernel.
+  void* function = nullptr;
+  /// Host targets only: runs one block of `function` on the calling thread.
+  void (*run_block)(void* function, void* const* arguments, BlockPlace place) = nullptr;
+};
+
+struct KernelArgument {
+  void* value;
+  std::size_t bytes;
+};
+
+struct NamedKernel {
+  const char* name;
+  KernelEntry entry;
+};
+
+using KernelTable = std::span<const NamedKernel>;
+
+}  // namespace warpwire::detail

@@ -1,0 +1,9 @@
+// The whole device API. nvcc compiles it for the GPU, and a plain C++ compiler for the CPU backend.
+#pragma once
+
+#include "warpwire/device/comm.hpp"
+#include "warpwire/device/groups.hpp"
+#include "warpwire/device/launcher.hpp"
+#include "warpwire/device/mailbox.hpp"
+#include "warpwire/device/rows.hpp"
+#include "warpwire/device/window.hpp"

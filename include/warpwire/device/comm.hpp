@@ -1,0 +1,179 @@
+#pragma once
+
+#include "warpwire/device/mailbox.hpp"
+#include "warpwire/device/wait.hpp"
+#include "warpwire/device/window.hpp"
+
+namespace warpwire {
+inline namespace WW_TARGET {
+
+/// One of the kSignalSlots counters that each rank keeps for each source. They start at 0 and only grow.
+struct Signal {
+  int slot;
+};
+
+/// What `arrive` returns and `wait` takes.
+struct Arrival {
+  Team team;
+  int slot;
+  std::uint64_t epoch;  ///< 0 if the arrival failed.
+};
+
+struct Post {
+  bool arrived;
+  /// Whether the poster has gone on to a later epoch, whose message this then is.
+  bool overtaken;
+  std::uint32_t message;
+};
+
+/// A communicator as kernels see it. Pass `comm.handle()` for it.
+///
+/// A call that returns false has recorded an error, which the host will throw; the kernel should then return.
+/// docs/memory-model.md says what each call orders.
+class DeviceComm {
+ public:
+  WW_HOST_DEVICE DeviceComm(const detail::CommHandle& handle) : handle_(handle) {}
+
+  WW_DEVICE int rank() const { return handle_.control.rank; }
+  WW_DEVICE int size() const { return handle_.control.ranks; }
+
+  WW_DEVICE int size(Team team) const { return of_team(handle_.team_sizes, team); }
+  /// This rank's place in the team.
+  WW_DEVICE int index(Team team) const { return of_team(handle_.team_indices, team); }
+  /// The rank at a place in the team.
+  WW_DEVICE int member(Team team, int index) const {
+    if (size(team) == size()) return index;
+    return *control().local<std::int32_t>(layout().member(static_cast<int>(team), index));
+  }
+
+  /// Adds `amount` to this rank's counter at a local peer, after all that the group did before.
+  template <class Group>
+  WW_DEVICE bool signal(Group group, int peer, Signal signal, std::uint64_t amount = 1) const {
+    if (!check_signal({"signal"}, peer, signal)) return false;
+    group.sync();
+    // Release: pairs with the acquire in wait_signal() and read_signal().
+    if (group.rank() == 0) {
+      target::add_release<Scope::system>(control().peer<std::uint64_t>(peer, layout().signal(rank(), signal.slot)),
+                                         amount);
+    }
+    return true;
+  }
+
+  /// The sum of the signals that have come from `source`; 0, with an error, for a bad source or slot.
+  WW_DEVICE std::uint64_t read_signal(int source, Signal signal) const {
+    if (!check_signal({"read_signal"}, source, signal)) return 0;
+    // Acquire: pairs with the release in signal().
+    return target::load_acquire<Scope::system>(counter(source, signal));
+  }
+
+  template <class Group>
+  WW_DEVICE bool wait_signal(Group group, int source, Signal signal, std::uint64_t at_least) const {
+    const Operation operation{"wait_signal"};
+    if (!check_signal(operation, source, signal)) return false;
+    std::uint64_t seen = 0;
+    return group.all(group.rank() != 0 ||
+                     waiting::until_at_least<0>(handle_, counter(source, signal), at_least, source, operation, seen));
+  }
+
+  /// Waits, in one thread, for `source` to post at least `epoch` to a mailbox in this rank's memory.
+  WW_DEVICE Post wait_post(const Mailbox& mailbox, int source, std::uint64_t epoch, Operation operation) const {
+    if (!check_range(operation, "rank {} is not in [0, {})", source, size())) return {};
+    std::uint64_t seen = 0;
+    const bool arrived =
+        waiting::until_at_least<Mailbox::kMessageBits>(handle_, &mailbox.word, epoch, source, operation, seen);
+    return {arrived, static_cast<std::uint32_t>(seen >> Mailbox::kMessageBits) != static_cast<std::uint32_t>(epoch),
+            static_cast<std::uint32_t>(seen)};
+  }
+
+  /// Meets one group of each rank in the team. Groups that meet at the same time use different slots.
+  template <class Group>
+  WW_DEVICE bool barrier(Group group, Team team = Team::world, int slot = 0) const {
+    return wait(group, arrive(group, team, slot));
+  }
+
+  /// The first half of a barrier. `wait` must follow before the slot's next `arrive`.
+  template <class Group>
+  WW_DEVICE Arrival arrive(Group group, Team team = Team::world, int slot = 0) const {
+    if (!check_barrier(team, slot)) return {team, slot, 0};
+    const std::size_t mine = layout().barrier(static_cast<int>(team), slot, rank());
+    const std::uint64_t epoch = target::load_relaxed<Scope::system>(control().local<std::uint64_t>(mine)) + 1;
+    group.sync();
+    for (int i = group.rank(); i < size(team); i += group.size()) {
+      // Release: pairs with the acquire in wait().
+      target::store_release<Scope::system>(control().peer<std::uint64_t>(member(team, i), mine), epoch);
+    }
+    return {team, slot, epoch};
+  }
+
+  template <class Group>
+  WW_DEVICE bool wait(Group group, Arrival arrival) const {
+    bool ok = arrival.epoch != 0;
+    for (int i = group.rank(); ok && i < size(arrival.team); i += group.size()) {
+      const int peer = member(arrival.team, i);
+      const std::size_t theirs = layout().barrier(static_cast<int>(arrival.team), arrival.slot, peer);
+      std::uint64_t seen = 0;
+      ok = waiting::until_at_least<0>(handle_, control().local<std::uint64_t>(theirs), arrival.epoch, peer,
+                                      {"barrier", arrival.epoch}, seen);
+    }
+    return group.all(ok);
+  }
+
+  /// Whether a kernel of this rank has recorded an error.
+  WW_DEVICE bool failed() const { return target::load_relaxed<Scope::device>(handle_.failed) != 0; }
+
+  /// Records an InvalidArgument, which releases every wait on every rank. Each "{}" in `message` stands for the
+  /// next of up to four integers.
+  template <class... Values>
+  WW_DEVICE void fail(Operation operation, const char* message, Values... values) const {
+    record(detail::FaultKind::invalid_argument, operation, message, values...);
+  }
+
+ private:
+  // A run-time index would move the whole handle from registers to local memory.
+  WW_DEVICE static int of_team(const int (&values)[detail::kTeams], Team team) {
+    if (team == Team::world) return values[0];
+    return team == Team::local ? values[1] : values[2];
+  }
+
+  WW_DEVICE DeviceWindow control() const { return handle_.control; }
+  WW_DEVICE detail::ControlLayout layout() const { return {static_cast<std::size_t>(size())}; }
+  WW_DEVICE const std::uint64_t* counter(int source, Signal signal) const {
+    return control().local<std::uint64_t>(layout().signal(source, signal.slot));
+  }
+
+  template <class... Values>
+  WW_DEVICE void record(detail::FaultKind kind, Operation operation, const char* message, Values... values) const {
+    waiting::record(handle_.status, handle_.failed,
+                    {kind, operation, rank(), message, {static_cast<std::int64_t>(values)...}});
+  }
+
+  WW_DEVICE bool check_range(Operation operation, const char* message, int value, int limit) const {
+    if (value >= 0 && value < limit) return true;
+    fail(operation, message, value, limit);
+    return false;
+  }
+
+  WW_DEVICE bool check_signal(Operation operation, int peer, Signal signal) const {
+    if (!check_range(operation, "rank {} is not in [0, {})", peer, size()) ||
+        !check_range(operation, "signal slot {} is not in [0, {})", signal.slot, kSignalSlots)) {
+      return false;
+    }
+    if (control().reaches(peer)) return true;
+    record(detail::FaultKind::unsupported, operation, "rank {} is on another node, and signals reach only Team::local",
+           peer);
+    return false;
+  }
+
+  WW_DEVICE bool check_barrier(Team team, int slot) const {
+    if (!check_range({"barrier"}, "barrier slot {} is not in [0, {})", slot, kBarrierSlots)) return false;
+    if (team == Team::local || size(team) == 1 || size(Team::local) == size()) return true;
+    record(detail::FaultKind::unsupported, {"barrier"},
+           "this team of {} ranks spans nodes. Use Team::local, or the host's barrier", size(team));
+    return false;
+  }
+
+  detail::CommHandle handle_;
+};
+
+}  // namespace WW_TARGET
+}  // namespace warpwire

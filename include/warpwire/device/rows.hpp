@@ -1,0 +1,41 @@
+#pragma once
+
+#include "warpwire/device/target.hpp"
+#include WW_TARGET_ROWS_HEADER
+
+namespace warpwire {
+inline namespace WW_TARGET {
+
+/// Moves and sums rows of any size and alignment, in this rank's memory or a local peer's, as fast as the target
+/// can. All lanes of a warp make each call together, with the same arguments.
+///
+/// `RowPath::bulk` on a GPU needs `staging_bytes` of dynamic shared memory for each warp of the block, a multiple
+/// of 512, and a warp makes one such mover in a kernel. Where WW_HAS_BULK_ROWS is not defined it is `vector`.
+template <RowPath kPath = RowPath::vector>
+class RowMover {
+ public:
+  WW_DEVICE explicit RowMover(std::size_t staging_bytes = 0) : rows_(staging_bytes) {}
+
+  /// Call it before the first move, and after each wait that makes more rows readable or writable.
+  WW_DEVICE void begin() { rows_.begin(); }
+
+  /// Reads `bytes` once and writes them to `count` places, at most kMaxRowFanOut.
+  WW_DEVICE void copy(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
+    rows_.copy(from, to, count, bytes);
+  }
+
+  /// Adds `count` rows of T (float, Half or Bfloat16) to +0 in f32, in the order given, and rounds once.
+  template <class T>
+  WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
+    rows_.template sum<T>(from, count, to, bytes);
+  }
+
+  /// After it, what was written counts as ordinary stores of this warp, which a signal or a post can publish.
+  WW_DEVICE void finish() { rows_.finish(); }
+
+ private:
+  target::Rows<kPath> rows_;
+};
+
+}  // namespace WW_TARGET
+}  // namespace warpwire

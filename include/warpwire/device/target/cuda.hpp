@@ -1,0 +1,151 @@
+// The CUDA target, for sm_80 and later. cpu.hpp and host.hpp state the contracts.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <string>
+#include <type_traits>
+
+#include "warpwire/detail/kernel.hpp"
+#include "warpwire/device/target/common.hpp"
+#include "warpwire/error.hpp"
+
+#define WW_TARGET cuda_target
+#define WW_TARGET_ROWS_HEADER "warpwire/device/target/cuda_rows.hpp"
+#define WW_KERNEL __global__
+#define WW_DEVICE __device__ __forceinline__
+#define WW_DEVICE_COLD __device__ __noinline__ inline
+#define WW_SHARED __shared__
+#define WW_UNROLL _Pragma("unroll")
+
+namespace warpwire {
+inline namespace WW_TARGET {
+namespace target {
+
+inline constexpr const char* kBackend = "cuda";
+inline constexpr int kWarpSize = 32;
+inline constexpr int kMaxWarps = 32;
+inline constexpr unsigned kAllLanes = ~0U;
+
+WW_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+WW_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
+WW_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
+WW_DEVICE int grid_blocks() { return static_cast<int>(gridDim.x); }
+
+WW_DEVICE void sync_warp() { __syncwarp(); }
+WW_DEVICE void sync_block() { __syncthreads(); }
+WW_DEVICE bool block_all(bool value) { return __syncthreads_and(value) != 0; }
+WW_DEVICE std::uint64_t ballot(bool value) { return __ballot_sync(kAllLanes, value); }
+WW_DEVICE std::uint32_t shuffle(std::uint32_t value, int lane) { return __shfl_sync(kAllLanes, value, lane); }
+
+// PTX spells the scope in the instruction's name.
+#define WW_SCOPED_ASM(scope, head, tail, ...)     \
+  if constexpr ((scope) == Scope::system) {       \
+    asm volatile(head ".sys" tail : __VA_ARGS__); \
+  } else {                                        \
+    asm volatile(head ".gpu" tail : __VA_ARGS__); \
+  }
+
+template <Scope kScope>
+WW_DEVICE std::uint64_t load_relaxed(const std::uint64_t* word) {
+  std::uint64_t value;
+  WW_SCOPED_ASM(kScope, "ld.relaxed", ".global.u64 %0, [%1];", "=l"(value) : "l"(word) : "memory")
+  return value;
+}
+template <Scope kScope>
+WW_DEVICE std::uint64_t load_acquire(const std::uint64_t* word) {
+  std::uint64_t value;
+  WW_SCOPED_ASM(kScope, "ld.acquire", ".global.u64 %0, [%1];", "=l"(value) : "l"(word) : "memory")
+  return value;
+}
+template <Scope kScope>
+WW_DEVICE void store_release(std::uint64_t* word, std::uint64_t value) {
+  WW_SCOPED_ASM(kScope, "st.release", ".global.u64 [%0], %1;", : "l"(word), "l"(value) : "memory")
+}
+template <Scope kScope>
+WW_DEVICE void add_release(std::uint64_t* word, std::uint64_t value) {
+  WW_SCOPED_ASM(kScope, "red.release", ".global.add.u64 [%0], %1;", : "l"(word), "l"(value) : "memory")
+}
+template <Scope kScope>
+WW_DEVICE std::uint64_t fetch_add_acq_rel(std::uint64_t* word, std::uint64_t value) {
+  std::uint64_t old;
+  WW_SCOPED_ASM(kScope, "atom.acq_rel", ".global.add.u64 %0, [%1], %2;", "=l"(old) : "l"(word), "l"(value) : "memory")
+  return old;
+}
+
+#undef WW_SCOPED_ASM
+
+WW_DEVICE void shared_add(std::uint32_t* word, std::uint32_t value) { atomicAdd(word, value); }
+WW_DEVICE void shared_or(std::uint32_t* word, std::uint32_t bits) { atomicOr(word, bits); }
+
+WW_DEVICE int popcount(std::uint64_t bits) { return __popcll(bits); }
+
+WW_DEVICE std::uint64_t now_ns() {
+  std::uint64_t ns;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+  return ns;
+}
+
+// A check reads host memory, which takes microseconds, so a wait of ordinary length makes none.
+inline constexpr std::uint32_t kPollsPerCheck = 1024;
+
+WW_DEVICE void back_off(std::uint64_t polls) {
+  if (polls > kPollsPerCheck) __nanosleep(200);
+}
+
+template <Reuse kReuse = Reuse::likely>
+WW_DEVICE Bytes16 load16(const std::byte* from) {
+  const auto* place = reinterpret_cast<const uint4*>(from);
+  const uint4 value = kReuse == Reuse::likely ? __ldcg(place) : __ldcs(place);
+  return {{value.x, value.y, value.z, value.w}};
+}
+template <Reuse kReuse = Reuse::likely>
+WW_DEVICE void store16(std::byte* to, Bytes16 bytes) {
+  auto* place = reinterpret_cast<uint4*>(to);
+  const uint4 value{bytes.words[0], bytes.words[1], bytes.words[2], bytes.words[3]};
+  kReuse == Reuse::likely ? __stcg(place, value) : __stcs(place, value);
+}
+
+WW_DEVICE float float_from_bits(std::uint32_t bits) { return __uint_as_float(bits); }
+WW_DEVICE std::uint32_t bits_of(float value) { return __float_as_uint(value); }
+
+WW_DEVICE float widen(float value) { return value; }
+WW_DEVICE float widen(Bfloat16 value) { return float_from_bits(std::uint32_t{value.bits} << 16); }
+WW_DEVICE float widen(Half value) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+
+template <class T>
+WW_DEVICE std::uint32_t narrow_pair(float first, float second) {
+  std::uint32_t pair;
+  if constexpr (std::is_same_v<T, Bfloat16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  }
+  return pair;
+}
+
+template <class T>
+WW_DEVICE T narrow(float value) {
+  if constexpr (std::is_same_v<T, float>) {
+    return value;
+  } else {
+    return {static_cast<std::uint16_t>(narrow_pair<T>(value, 0))};
+  }
+}
+
+template <class... Parameters>
+detail::KernelEntry entry_of(void (*kernel)(Parameters...)) {
+  cudaKernel_t handle = nullptr;
+  if (const cudaError_t code = cudaGetKernel(&handle, reinterpret_cast<const void*>(kernel)); code != cudaSuccess) {
+    throw Error(std::string("cudaGetKernel failed with ") + cudaGetErrorName(code) + ": " + cudaGetErrorString(code));
+  }
+  return {handle, nullptr};
+}
+
+}  // namespace target
+}  // namespace WW_TARGET
+}  // namespace warpwire

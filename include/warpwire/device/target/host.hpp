@@ -1,0 +1,138 @@
+// The part of the target layer that is the same wherever kernels run on CPU threads: atomics, time and floats.
+// The including target defines WW_TARGET.
+#pragma once
+
+#include <sched.h>
+
+#include <bit>
+#include <chrono>
+#include <cstring>
+#include <thread>
+#include <type_traits>
+#include <utility>
+
+#include "warpwire/detail/kernel.hpp"
+#include "warpwire/device/target/common.hpp"
+
+#define WW_HOST_TARGET 1
+#define WW_KERNEL
+#define WW_DEVICE inline
+#define WW_DEVICE_COLD __attribute__((noinline, cold)) inline
+#define WW_SHARED static thread_local
+#define WW_UNROLL
+
+namespace warpwire::inline WW_TARGET::target {
+
+inline constexpr const char* kBackend = "cpu";
+
+template <Scope, class T>
+T load_relaxed(const T* word) {
+  return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
+template <Scope, class T>
+T load_acquire(const T* word) {
+  return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+template <Scope, class T>
+void store_release(T* word, T value) {
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+template <Scope, class T>
+void add_release(T* word, T value) {
+  __atomic_fetch_add(word, value, __ATOMIC_RELEASE);
+}
+template <Scope, class T>
+T fetch_add_acq_rel(T* word, T value) {
+  return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+}
+
+// Atomic among a block's threads, on WW_SHARED memory. Here a block never leaves one CPU thread.
+inline void shared_add(std::uint32_t* word, std::uint32_t value) { *word += value; }
+inline void shared_or(std::uint32_t* word, std::uint32_t bits) { *word |= bits; }
+
+inline int popcount(std::uint64_t bits) { return std::popcount(bits); }
+
+inline std::uint64_t now_ns() {
+  return static_cast<std::uint64_t>(
+      std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
+}
+
+/// How often a wait looks at the clock and the abort flag.
+inline constexpr std::uint32_t kPollsPerCheck = 64;
+
+/// Spins, then yields, then sleeps, so that ranks may outnumber cores.
+inline void rest_thread(std::uint64_t polls) {
+  constexpr std::uint64_t kSpins = 128;
+  constexpr std::uint64_t kYields = 8192;
+  if (polls < kSpins) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  } else if (polls < kYields) {
+    sched_yield();
+  } else {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
+
+template <Reuse = Reuse::likely>
+Bytes16 load16(const std::byte* from) {
+  Bytes16 value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+template <Reuse = Reuse::likely>
+void store16(std::byte* to, Bytes16 value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+inline float widen(float value) { return value; }
+inline float widen(Bfloat16 value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16); }
+inline float widen(Half value) {
+  const std::uint32_t sign = (value.bits & 0x8000U) << 16;
+  const std::uint32_t rest = value.bits & 0x7fffU;
+  if (rest >= 0x7c00) return std::bit_cast<float>(sign | 0x7f800000 | rest << 13);
+  if (rest >= 0x0400) return std::bit_cast<float>(sign | ((rest << 13) + (112U << 23)));
+  return std::bit_cast<float>(sign | std::bit_cast<std::uint32_t>(static_cast<float>(rest) * 0x1p-24F));
+}
+
+/// Rounds to the nearest, ties to even.
+template <class T>
+T narrow(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t rest = bits & 0x7fffffff;
+  if constexpr (std::is_same_v<T, float>) {
+    return value;
+  } else if constexpr (std::is_same_v<T, Bfloat16>) {
+    if (rest > 0x7f800000) return {0x7fff};
+    return {static_cast<std::uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+  } else {
+    if (rest > 0x7f800000) return {0x7fff};
+    std::uint32_t half = 0x7c00;
+    if (rest < 113U << 23) {
+      // The last place of 0.5 is that of a subnormal half, so the addition does the rounding.
+      half = std::bit_cast<std::uint32_t>(std::bit_cast<float>(rest) + 0.5F) - std::bit_cast<std::uint32_t>(0.5F);
+    } else if (rest < 143U << 23) {
+      half = (rest - (112U << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
+    }
+    return {static_cast<std::uint16_t>((bits >> 16 & 0x8000) | half)};
+  }
+}
+
+/// Two 16-bit elements in one word, the first in the low half.
+template <class T>
+std::uint32_t narrow_pair(float first, float second) {
+  return narrow<T>(first).bits | std::uint32_t{narrow<T>(second).bits} << 16;
+}
+
+inline float float_from_bits(std::uint32_t bits) { return std::bit_cast<float>(bits); }
+inline std::uint32_t bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
+
+template <class... Parameters>
+void call_kernel(void* function, void* const* arguments) {
+  [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    reinterpret_cast<void (*)(Parameters...)>(function)(*static_cast<Parameters*>(arguments[kIndex])...);
+  }(std::index_sequence_for<Parameters...>{});
+}
+
+}  // namespace warpwire::inline WW_TARGET::target

@@ -1,0 +1,150 @@
+// Row operations for any target with wide warps: each lane moves 16 bytes at a time. rows.hpp states the contract.
+#pragma once
+
+#include <type_traits>
+
+#include "warpwire/device/target.hpp"
+
+namespace warpwire {
+inline namespace WW_TARGET {
+namespace target {
+
+/// The f32 sums of the elements in 16 bytes.
+template <class T>
+class VectorSum {
+ public:
+  WW_DEVICE void add(Bytes16 value) {
+    WW_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const std::uint32_t word = value.words[i];
+      if constexpr (std::is_same_v<T, float>) {
+        sums_[i] += float_from_bits(word);
+      } else if constexpr (std::is_same_v<T, Bfloat16>) {
+        sums_[i] += float_from_bits(word << 16);
+        sums_[i + 4] += float_from_bits(word & 0xffff0000);
+      } else {
+        sums_[i] += widen(T{static_cast<std::uint16_t>(word)});
+        sums_[i + 4] += widen(T{static_cast<std::uint16_t>(word >> 16)});
+      }
+    }
+  }
+
+  WW_DEVICE Bytes16 rounded() const {
+    Bytes16 value;
+    WW_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (std::is_same_v<T, float>) {
+        value.words[i] = bits_of(sums_[i]);
+      } else {
+        value.words[i] = narrow_pair<T>(sums_[i], sums_[i + 4]);
+      }
+    }
+    return value;
+  }
+
+ private:
+  float sums_[16 / sizeof(T)] = {};
+};
+
+class LaneRows {
+ public:
+  WW_DEVICE explicit LaneRows(std::size_t /*staging_bytes*/) {}
+
+  WW_DEVICE void begin() {}
+  WW_DEVICE void finish() {}
+
+  WW_DEVICE void copy(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
+    const std::uint32_t low_bits = misalignment(from, to, count, bytes);
+    if (low_bits == 0) {
+      copy_vectors(from, to, count, bytes);
+    } else if (low_bits % 4 == 0) {
+      copy_units<std::uint32_t>(from, to, count, bytes);
+    } else {
+      copy_units<std::byte>(from, to, count, bytes);
+    }
+  }
+
+  template <class T>
+  WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
+    if (misalignment(to, from, count, bytes) == 0) {
+      sum_vectors<T>(from, count, to, bytes);
+    } else {
+      sum_elements<T>(from, count, to, bytes);
+    }
+  }
+
+ protected:
+  static constexpr std::uint32_t kWarpBytes = kWarpSize * 16;
+
+  WW_DEVICE static std::uint32_t lane() { return static_cast<std::uint32_t>(thread_index()) % kWarpSize; }
+
+  /// 0 if everything is a multiple of 16, else 4 if it is one of 4, else 1.
+  WW_DEVICE static std::uint32_t misalignment(const std::byte* one, const std::byte* const* many, int count,
+                                              std::uint32_t bytes) {
+    std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(one) | bytes;
+    for (auto i = static_cast<int>(lane()); i < count; i += kWarpSize) {
+      bits |= reinterpret_cast<std::uintptr_t>(many[i]);
+    }
+    if (ballot(bits % 16 != 0) == 0) return 0;
+    return ballot(bits % 4 != 0) == 0 ? 4 : 1;
+  }
+
+ private:
+  WW_DEVICE static void copy_vectors(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
+    constexpr std::uint32_t kInFlight = 5;
+    for (std::uint32_t at = lane() * 16; at < bytes; at += kInFlight * kWarpBytes) {
+      Bytes16 values[kInFlight] = {};
+      WW_UNROLL
+      for (std::uint32_t i = 0; i < kInFlight; ++i) {
+        if (at + i * kWarpBytes < bytes) values[i] = load16(from + at + std::size_t{i} * kWarpBytes);
+      }
+      for (int row = 0; row < count; ++row) {
+        std::byte* place = to[row] + at;
+        WW_UNROLL
+        for (std::uint32_t i = 0; i < kInFlight; ++i) {
+          if (at + i * kWarpBytes < bytes) store16(place + std::size_t{i} * kWarpBytes, values[i]);
+        }
+      }
+    }
+  }
+
+  template <class Unit>
+  WW_DEVICE static void copy_units(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
+    for (std::uint32_t i = lane(); i < bytes / sizeof(Unit); i += kWarpSize) {
+      const Unit value = reinterpret_cast<const Unit*>(from)[i];
+      for (int row = 0; row < count; ++row) reinterpret_cast<Unit*>(to[row])[i] = value;
+    }
+  }
+
+  template <class T>
+  WW_DEVICE static void sum_vectors(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
+    constexpr int kInFlight = 8;
+    for (std::uint32_t at = lane() * 16; at < bytes; at += kWarpBytes) {
+      VectorSum<T> sum;
+      for (int first = 0; first < count; first += kInFlight) {
+        // A sum that starts at +0 is never -0, so adding the unused +0 values changes no bit.
+        Bytes16 values[kInFlight] = {};
+        WW_UNROLL
+        for (int i = 0; i < kInFlight; ++i) {
+          if (first + i < count) values[i] = load16(from[first + i] + at);
+        }
+        WW_UNROLL
+        for (const Bytes16& value : values) sum.add(value);
+      }
+      store16(to + at, sum.rounded());
+    }
+  }
+
+  template <class T>
+  WW_DEVICE static void sum_elements(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
+    for (std::uint32_t i = lane(); i < bytes / sizeof(T); i += kWarpSize) {
+      float sum = 0;
+      for (int row = 0; row < count; ++row) sum += widen(reinterpret_cast<const T*>(from[row])[i]);
+      reinterpret_cast<T*>(to)[i] = narrow<T>(sum);
+    }
+  }
+};
+
+}  // namespace target
+}  // namespace WW_TARGET
+}  // namespace warpwire

@@ -1,0 +1,52 @@
+add_library(warpwire SHARED
+  backend/backend.cpp
+  backend/cpu/block_pool.cpp
+  backend/cpu/cpu_backend.cpp
+  backend/cpu/shared_memory.cpp
+  base/dtype.cpp
+  base/log.cpp
+  base/system.cpp
+  bootstrap/address.cpp
+  bootstrap/connection.cpp
+  bootstrap/doorman.cpp
+  bootstrap/environment.cpp
+  bootstrap/invitation.cpp
+  bootstrap/mesh.cpp
+  bootstrap/rendezvous.cpp
+  comm/agreement.cpp
+  comm/comm_state.cpp
+  comm/communicator.cpp
+  comm/error_state.cpp
+  comm/membership.cpp
+  comm/shareable.cpp
+  comm/spawn.cpp
+  comm/window.cpp
+  comm/window_memory.cpp
+  moe/exchange.cpp
+  moe/moe.cpp
+  moe/schedule.cpp
+  moe/shape.cpp)
+add_library(warpwire::warpwire ALIAS warpwire)
+set_target_properties(warpwire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_compile_features(warpwire PUBLIC cxx_std_20)
+target_include_directories(warpwire
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE .)
+target_link_libraries(warpwire PRIVATE fmt::fmt spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
+warpwire_add_program(warpwire moe_program moe/device/kernels.cpp)
+
+if(WARPWIRE_WITH_CUDA)
+  target_sources(warpwire PRIVATE
+    backend/cuda/cuda_backend.cpp
+    backend/cuda/driver.cpp
+    backend/cuda/gpu.cpp
+    backend/cuda/memory.cpp
+    backend/cuda/streams.cpp)
+  target_compile_definitions(warpwire PRIVATE WW_WITH_CUDA)
+  target_include_directories(warpwire SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+endif()
+
+# For the project's own programs, which also use what is not public.
+add_library(warpwire_internal INTERFACE)
+target_include_directories(warpwire_internal INTERFACE .)
+target_link_libraries(warpwire_internal INTERFACE warpwire fmt::fmt Threads::Threads)

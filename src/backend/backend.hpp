@@ -1,0 +1,151 @@
+// All that the library needs of a device. A backend serves one rank.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/system.hpp"
+#include "warpwire/detail/kernel.hpp"
+#include "warpwire/error.hpp"
+#include "warpwire/stream.hpp"
+
+namespace warpwire::detail {
+
+/// A call into a driver or the kernel failed.
+class DriverError : public Error {
+ public:
+  DriverError(const std::string& call, const std::string& code, bool claims_no_memory)
+      : Error(call + " failed with " + code + "."), claims_no_memory_(claims_no_memory) {}
+
+  /// Drivers say so for other troubles too, so it is checked against the free bytes before it is passed on.
+  bool claims_no_memory() const { return claims_no_memory_; }
+
+ private:
+  bool claims_no_memory_;
+};
+
+struct DeviceInfo {
+  std::string backend;
+  std::string name;
+  /// The same in every process of a host, and different for each device: a UUID, never an ordinal.
+  std::string identity;
+  int ordinal;        ///< Means nothing outside this process.
+  int compute_units;  ///< SMs, CUs or cores.
+  int max_warps;      ///< In a block.
+  int warp_size;
+  std::size_t granularity;         ///< Of shareable allocations, and of where they are mapped.
+  std::size_t max_dynamic_shared;  ///< Bytes for one block.
+  int max_concurrent_streams;      ///< In one process. Work on further streams may queue behind unrelated work.
+};
+
+/// Memory that another process can map. The handle keeps it alive.
+struct Allocation {
+  Descriptor handle;
+  std::size_t bytes;
+};
+
+/// An allocation that the caller made, and where it is mapped.
+struct ForeignAllocation {
+  Allocation allocation;
+  std::byte* base;
+};
+
+/// Reserved addresses. What is mapped there stays alive until the range is destroyed, which may be after its backend.
+class AddressRange {
+ public:
+  virtual ~AddressRange() = default;
+  virtual std::byte* base() const = 0;
+  /// Maps all `bytes` of an allocation on any device of this host.
+  virtual void map(std::size_t offset, int handle, std::size_t bytes) = 0;
+};
+
+/// A zero-filled page of host memory that kernels can reach.
+struct PinnedPage {
+  static constexpr std::size_t kBytes = 4096;
+
+  std::shared_ptr<std::byte> host;
+  std::byte* device;
+};
+
+/// One source file's kernels, compiled ahead of time for every backend in the build.
+struct Program {
+  const char* name;
+  KernelTable host;
+  const void* cuda_image;
+};
+
+struct LaunchShape {
+  int blocks;
+  int warps;
+  std::size_t dynamic_shared_bytes = 0;
+};
+
+/// Queues the captured work on a stream again.
+using Graph = std::function<void(Stream)>;
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& device() const = 0;
+
+  virtual std::size_t free_bytes() = 0;
+  /// `bytes` is a multiple of the granularity. The memory needs `clear_new` before it is read.
+  virtual Allocation allocate(std::size_t bytes) = 0;
+  virtual void clear_new(std::byte* mapped, std::size_t bytes) = 0;
+  virtual std::unique_ptr<AddressRange> reserve(std::size_t bytes) = 0;
+  /// Nothing if `address` is not in shareable memory of this device.
+  virtual std::optional<ForeignAllocation> export_foreign(void* address) = 0;
+  /// Memory that peers never see, for work queued on `stream` from now on. It never waits for running kernels.
+  virtual std::shared_ptr<std::byte> allocate_private(std::size_t bytes, Stream stream) = 0;
+  virtual PinnedPage pinned_page() = 0;
+  /// Whether kernels can use the address.
+  virtual bool can_reach(const void* address) = 0;
+
+  /// The rank's own stream, which synchronises with no other.
+  virtual Stream stream() const = 0;
+  virtual std::shared_ptr<const Stream> create_stream() = 0;
+  /// Whether all threads of the process mean the same stream by this handle.
+  virtual bool is_process_default(Stream stream) const = 0;
+  /// Waits for the stream, and then for the copy.
+  virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+  /// Whether the rank's own stream, and all that this backend queued on others, is done. Any thread may ask.
+  virtual bool idle() noexcept = 0;
+  virtual bool is_capturing(Stream stream) = 0;
+  /// Records, and does not run, what `body` queues on `stream`.
+  virtual Graph capture(Stream stream, const std::function<void()>& body) = 0;
+
+  /// Nothing if the program has no such kernel for this device.
+  virtual std::optional<KernelEntry> load(const Program& program, const char* kernel) = 0;
+  /// Loads a kernel that the user compiled.
+  virtual KernelEntry adopt(KernelEntry kernel) = 0;
+  virtual void launch(KernelEntry kernel, LaunchShape shape, std::span<const KernelArgument> arguments,
+                      Stream stream) = 0;
+
+  /// For a kernel with one parameter.
+  template <class Arguments>
+  void launch_with(KernelEntry kernel, LaunchShape shape, Arguments arguments, Stream stream) {
+    const KernelArgument argument{&arguments, sizeof arguments};
+    launch(kernel, shape, {&argument, 1}, stream);
+  }
+};
+
+struct BackendChoice {
+  std::string name;  ///< Or "auto".
+  std::optional<int> device;
+  int index_on_host;  ///< The rank's place among those of its host.
+};
+
+using BackendFactory = std::function<std::unique_ptr<Backend>(const BackendChoice&)>;
+
+std::unique_ptr<Backend> make_backend(const BackendChoice& choice);
+
+/// `Backend::load` for a kernel that every device has.
+KernelEntry load_required(Backend& backend, const Program& program, const char* kernel);
+
+}  // namespace warpwire::detail

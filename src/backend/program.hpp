@@ -1,0 +1,31 @@
+// For a source file of kernels that `warpwire_add_program` in cmake/Programs.cmake compiles for every target.
+//
+//   WW_PROGRAM_KERNEL void work(Arguments arguments) { ... }
+//   WW_PROGRAM(WW_ENTRY(work))
+#pragma once
+
+#include "warpwire/device/target.hpp"
+
+#if defined(WW_HOST_TARGET)
+
+#define WW_PROGRAM_KERNEL static
+#define WW_IN_PLACE
+#define WW_ENTRY(kernel) \
+  ::warpwire::detail::NamedKernel { #kernel, ::warpwire::target::entry_of(kernel) }
+// It stands outside any namespace. The build chooses the function's name.
+#define WW_PROGRAM(...)                                                      \
+  ::warpwire::detail::KernelTable WW_KERNEL_TABLE() {                        \
+    static const ::warpwire::detail::NamedKernel kKernels[] = {__VA_ARGS__}; \
+    return kKernels;                                                         \
+  }
+
+#else
+
+// A GPU's driver finds kernels by name.
+#define WW_PROGRAM_KERNEL \
+  extern "C" WW_KERNEL __launch_bounds__(::warpwire::target::kMaxWarps* ::warpwire::target::kWarpSize, 1)
+// For a parameter that is passed on by reference, which would otherwise be copied to local memory.
+#define WW_IN_PLACE const __grid_constant__
+#define WW_PROGRAM(...)
+
+#endif

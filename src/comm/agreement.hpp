@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+
+#include "bootstrap/mesh.hpp"
+#include "comm/error_state.hpp"
+
+namespace warpwire::detail {
+
+struct Contribution {
+  std::string bytes{};
+  int descriptor = -1;  ///< Copied to the peers on this node.
+};
+
+/// One step of a collective call. Every rank runs `step`, and gets every rank's contribution, in rank order.
+///
+/// If `operation` or `arguments` differ between ranks, all throw InvalidArgument. If `step` throws on some ranks,
+/// they throw that and the others a PeerError. The ranks stay in step, so neither is a lasting error; a missing
+/// peer is.
+std::vector<Frame> agree(Mesh& mesh, ErrorState& errors, std::string_view operation, std::string_view arguments,
+                         const std::function<Contribution()>& step);
+
+}  // namespace warpwire::detail

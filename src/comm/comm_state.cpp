@@ -1,0 +1,211 @@
+#include "comm/comm_state.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "bootstrap/wire.hpp"
+#include "comm/window_memory.hpp"
+
+namespace warpwire::detail {
+namespace {
+
+void validate(const CommSetup& setup) {
+  constexpr double kMaxTimeout = 1e9;
+  constexpr std::size_t kMaxLabelBytes = 255;
+  if (setup.size < 1 || setup.size > kMaxRanks) {
+    throw InvalidArgument(fmt::format("Communicator: size={} is not in [1, {}].", setup.size, kMaxRanks));
+  }
+  if (setup.rank < 0 || setup.rank >= setup.size) {
+    throw InvalidArgument(fmt::format("Communicator: rank={} is not in [0, {}).", setup.rank, setup.size));
+  }
+  if (!(setup.options.timeout > 0 && setup.options.timeout <= kMaxTimeout)) {
+    throw InvalidArgument(
+        fmt::format("Communicator: timeout={} is not in (0, {}] seconds.", setup.options.timeout, kMaxTimeout));
+  }
+  if (setup.options.node.size() > kMaxLabelBytes) {
+    throw InvalidArgument(fmt::format("Communicator: the node label has {} bytes, and the most is {}.",
+                                      setup.options.node.size(), kMaxLabelBytes));
+  }
+}
+
+/// A process id alone can repeat between containers, and random bytes alone across a fork.
+std::string process_identity() {
+  struct Token {
+    std::string text = to_hex(random_bytes(8));
+  };
+  return fmt::format("{}.{}", immortal<Token>().text, getpid());
+}
+
+}  // namespace
+
+std::shared_ptr<CommState> CommState::create(CommSetup setup) {
+  validate(setup);
+  std::shared_ptr<CommState> state(new CommState(std::move(setup)));
+  state->connect();
+  state->create_control_window();
+  log_info(fmt::format("Rank {} of {} runs on {} ({}).", state->rank(), state->size(), state->backend().device().name,
+                       state->backend().device().identity));
+  return state;
+}
+
+void CommState::connect() {
+  const CommunicatorOptions& options = setup_.options;
+  mesh_ = std::make_unique<Mesh>(rendezvous(setup_.invitation, {rank(), size(), options.node, options.timeout}), rank(),
+                                 options.timeout);
+  int index_on_host = 0;
+  for (int peer = 0; peer < rank(); ++peer) index_on_host += mesh_->contact(peer).host == host_identity() ? 1 : 0;
+
+  // A rank with no device still takes part in the agreement, so that its peers learn why.
+  std::exception_ptr failure;
+  PinnedPage page;
+  try {
+    backend_ = setup_.make_backend({options.backend, options.device, index_on_host});
+    reclaimer_ = std::make_shared<Reclaimer>(*backend_);
+    page = backend_->pinned_page();
+  } catch (const Error&) {
+    failure = std::current_exception();
+    page = {std::reinterpret_pointer_cast<std::byte>(std::make_shared<HostStatus>()), nullptr};
+  }
+  errors_ = std::make_unique<ErrorState>(*mesh_, page, options.timeout);
+  mesh_->start(*errors_);
+
+  const auto frames = agree("Communicator", "", [&] {
+    if (failure) std::rethrow_exception(failure);
+    const DeviceInfo& device = backend_->device();
+    Writer writer;
+    writer.text(random_bytes(16)).text(process_identity()).text(device.backend).text(device.identity);
+    return Contribution{writer.integer(device.max_concurrent_streams).bytes()};
+  });
+  std::vector<Member> members;
+  for (int peer = 0; peer < size(); ++peer) {
+    Reader reader(frames[peer].bytes);
+    const std::string proposed_name = reader.text();
+    if (peer == 0) name_ = proposed_name;
+    const Contact& contact = mesh_->contact(peer);
+    members.push_back({contact.host, contact.node, reader.text(), reader.text(), reader.text(), reader.integer<int>()});
+  }
+  membership_ = Membership::of(std::move(members), rank());
+  Crowding& crowding = membership_.crowding;
+  crowding = {std::max(crowding.on_device, setup_.inherited.on_device),
+              std::max(crowding.in_process, setup_.inherited.in_process)};
+}
+
+void CommState::create_control_window() {
+  const ControlLayout layout{static_cast<std::size_t>(size())};
+  control_ = allocate_window(*this, "Communicator", layout.bytes(), [&](std::byte* local) {
+    for (int team = 0; team < kTeams; ++team) {
+      const std::vector<int>& members = membership_.teams[team];
+      backend_->copy(local + layout.member(team, 0), members.data(), members.size() * sizeof(int), backend_->stream());
+    }
+  });
+  handle_.control = control_->handle;
+  handle_.status = errors_->device_status();
+  handle_.failed = reinterpret_cast<std::uint64_t*>(control_->local() + ControlLayout::kFailed);
+  handle_.timeout_ns = static_cast<std::uint64_t>(setup_.options.timeout * 1e9);
+  for (int team = 0; team < kTeams; ++team) {
+    handle_.team_sizes[team] = static_cast<int>(membership_.teams[team].size());
+    handle_.team_indices[team] = membership_.index_in(static_cast<Team>(team), rank());
+  }
+}
+
+// With the abort flag set, only a user's kernel that ignores it can outlast this.
+bool CommState::drain_kernels() const {
+  const Deadline deadline(setup_.options.timeout);
+  while (!backend_->idle()) {
+    if (deadline.passed()) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return true;
+}
+
+void CommState::close() noexcept {
+  if (errors_) errors_->abort_kernels();
+  // The connections stay up until the kernels are done, or peers would give up on posts that are still to come.
+  const bool drained = !backend_ || drain_kernels();
+  if (errors_) errors_->poll();
+  mesh_.reset();
+  if (!drained) {
+    // A kernel still runs, and freeing its memory would break the device for the whole process.
+    static_cast<void>(errors_.release());
+    static_cast<void>(backend_.release());
+    static_cast<void>(new std::pair(std::move(reclaimer_), std::move(control_)));
+    return;
+  }
+  if (reclaimer_) reclaimer_->detach();
+  control_.reset();
+  errors_.reset();
+  backend_.reset();
+}
+
+void CommState::require_open() const {
+  if (!is_open()) throw InvalidArgument(fmt::format("Rank {}'s communicator has been closed.", rank()));
+}
+
+int CommState::block_share() const {
+  return std::max(1, backend_->device().compute_units / membership_.crowding.on_device);
+}
+
+std::string CommState::next_name() { return fmt::format("{}/{}", name_, names_given_++); }
+
+Stream CommState::stream_for(OptionalStream stream) const {
+  if (!stream) return backend_->stream();
+  if (membership_.crowding.in_process > 1 && backend_->is_process_default(*stream)) {
+    throw InvalidArgument(
+        fmt::format("{} ranks are threads that share rank {}'s GPU, and on its default stream each would "
+                    "wait behind the others. Give each rank its own stream, or pass none.",
+                    membership_.crowding.in_process, rank()));
+  }
+  return *stream;
+}
+
+void CommState::require_not_capturing(std::string_view operation, Stream stream) const {
+  if (backend_->is_capturing(stream)) {
+    throw InvalidArgument(fmt::format(
+        "{} cannot be called while a graph is being captured. Call it before the capture begins.", operation));
+  }
+}
+
+void CommState::synchronize(OptionalStream stream) {
+  for (const Stream each : {stream_for(stream), backend_->stream()}) {
+    require_not_capturing("synchronize", each);
+    backend_->synchronize(each);
+  }
+  reclaimer_->collect();
+  errors_->check();
+}
+
+std::shared_ptr<CommState> CommState::split(int color, int key) {
+  CommSetup setup = setup_;
+  const auto frames = agree("split", "", [&] {
+    require_not_capturing("split", backend_->stream());
+    return Contribution{Writer().integer(color).integer(key).bytes()};
+  });
+  std::vector<std::pair<int, int>> keys_and_ranks;
+  for (int peer = 0; peer < size(); ++peer) {
+    Reader reader(frames[peer].bytes);
+    if (reader.integer() == color) keys_and_ranks.emplace_back(reader.integer<int>(), peer);
+  }
+  std::sort(keys_and_ranks.begin(), keys_and_ranks.end());
+  setup.size = static_cast<int>(keys_and_ranks.size());
+  setup.rank = static_cast<int>(std::find(keys_and_ranks.begin(), keys_and_ranks.end(), std::pair(key, rank())) -
+                                keys_and_ranks.begin());
+
+  const auto ids = agree("split", "", [&] {
+    if (setup.rank != 0) return Contribution{};
+    const Address& address = mesh_->contact(rank()).on_network;
+    const UniqueId id = (address ? Invitation::on_network(address) : Invitation::on_this_host()).encode();
+    return Contribution{std::string(reinterpret_cast<const char*>(id.data()), id.size())};
+  });
+  UniqueId id{};
+  ids[keys_and_ranks.front().second].bytes.copy(reinterpret_cast<char*>(id.data()), id.size());
+  setup.invitation = Invitation::decode(id);
+  setup.options.backend = backend_->device().backend;
+  setup.options.device = backend_->device().ordinal;
+  setup.inherited = membership_.crowding;
+  return create(std::move(setup));
+}
+
+}  // namespace warpwire::detail

@@ -1,0 +1,92 @@
+#pragma once
+
+#include "comm/agreement.hpp"
+#include "comm/membership.hpp"
+#include "comm/reclaimer.hpp"
+#include "warpwire/communicator.hpp"
+
+namespace warpwire::detail {
+
+struct WindowMemory;
+
+struct CommSetup {
+  Invitation invitation;
+  int rank;
+  int size;
+  CommunicatorOptions options;
+  BackendFactory make_backend = detail::make_backend;
+  Crowding inherited{};
+};
+
+/// One rank of a communicator. Windows, exchanges and launchers share it, so that they can tell when it has closed.
+class CommState {
+ public:
+  /// Collective.
+  static std::shared_ptr<CommState> create(CommSetup setup);
+
+  CommState(const CommState&) = delete;
+  CommState& operator=(const CommState&) = delete;
+  ~CommState() { close(); }
+
+  void close() noexcept;
+  bool is_open() const { return mesh_ != nullptr; }
+  /// Throws InvalidArgument once the communicator has closed. Only `rank` and `size` may be used after that.
+  void require_open() const;
+
+  int rank() const { return setup_.rank; }
+  int size() const { return setup_.size; }
+  Backend& backend() const { return *backend_; }
+  ErrorState& errors() const { return *errors_; }
+  Reclaimer& reclaimer() const { return *reclaimer_; }
+  const Membership& membership() const { return membership_; }
+  const CommHandle& handle() const { return handle_; }
+
+  /// The blocks that this rank may keep waiting at once without starving a rank that shares its device.
+  int block_share() const;
+  /// A name that is the same on every rank and new each time. Collective, though it sends nothing.
+  std::string next_name();
+
+  Stream stream_for(OptionalStream stream) const;
+  void require_not_capturing(std::string_view operation, Stream stream) const;
+  void synchronize(OptionalStream stream);
+
+  /// See agreement.hpp.
+  std::vector<Frame> agree(std::string_view operation, std::string_view arguments,
+                           const std::function<Contribution()>& step) {
+    return detail::agree(*mesh_, *errors_, operation, arguments, step);
+  }
+
+  /// For a stream-ordered call that peers may be waiting in already: if it throws, the error lasts and they are told.
+  template <class Call>
+  auto run_or_tell_peers(const Call& call) {
+    require_open();
+    errors_->check();
+    try {
+      return call();
+    } catch (const Error&) {
+      errors_->keep_current();
+      throw;
+    }
+  }
+
+  std::shared_ptr<CommState> split(int color, int key);
+
+ private:
+  explicit CommState(CommSetup setup) : setup_(std::move(setup)) {}
+  void connect();
+  void create_control_window();
+  bool drain_kernels() const;
+
+  CommSetup setup_;
+  std::string name_;
+  std::uint64_t names_given_ = 0;
+  Membership membership_;
+  CommHandle handle_{};
+  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<Reclaimer> reclaimer_;
+  std::shared_ptr<const WindowMemory> control_;
+  std::unique_ptr<ErrorState> errors_;
+  std::unique_ptr<Mesh> mesh_;
+};
+
+}  // namespace warpwire::detail

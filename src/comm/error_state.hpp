@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <mutex>
+
+#include "backend/backend.hpp"
+#include "bootstrap/mesh.hpp"
+#include "warpwire/detail/handles.hpp"
+
+namespace warpwire::detail {
+
+/// A rank's lasting error: the first one from its kernels, its host calls or its peers. Setting it releases the
+/// rank's kernels, and tells the peers unless it came from one of them.
+class ErrorState : public MeshObserver {
+ public:
+  ErrorState(Mesh& mesh, PinnedPage page, double timeout);
+
+  HostStatus* device_status() const { return reinterpret_cast<HostStatus*>(page_.device); }
+
+  /// Throws the error, if there is one. Otherwise it takes no lock.
+  void check();
+  /// Keeps the exception in flight, which is an Error.
+  void keep_current() noexcept;
+  void abort_kernels() noexcept;
+
+  void peer_failed(int peer, const FailureNotice& notice) override;
+  void peer_gone(int peer) override;
+  void poll() override;
+
+ private:
+  HostStatus& status() const { return *reinterpret_cast<HostStatus*>(page_.host.get()); }
+  void keep(const std::exception_ptr& error, bool announce);
+
+  Mesh& mesh_;
+  PinnedPage page_;
+  double timeout_;
+  std::mutex mutex_;
+  std::exception_ptr error_;
+  std::atomic<bool> failed_ = false;
+};
+
+}  // namespace warpwire::detail

@@ -1,0 +1,74 @@
+#include "comm/membership.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "warpwire/error.hpp"
+
+namespace warpwire::detail {
+namespace {
+
+void validate(const std::vector<Member>& members) {
+  std::map<std::string, std::vector<std::size_t>> ranks_by_node;
+  std::map<std::string, int> threads_by_device;
+  for (std::size_t rank = 0; rank < members.size(); ++rank) {
+    const Member& member = members[rank];
+    if (member.backend != members[0].backend) {
+      throw InvalidArgument(
+          fmt::format("Communicator: the ranks disagree: backend {} on rank 0; backend {} on rank {}.",
+                      members[0].backend, member.backend, rank));
+    }
+    auto& neighbours = ranks_by_node[member.node];
+    neighbours.push_back(rank);
+    if (members[neighbours.front()].host != member.host) {
+      throw InvalidArgument(
+          fmt::format("Communicator: ranks {} and {} have the same node {}, but cannot map each other's "
+                      "memory, as they are on different hosts or network namespaces.",
+                      neighbours.front(), rank, member.node));
+    }
+    if (neighbours.size() > kMaxLocalRanks) {
+      throw InvalidArgument(
+          fmt::format("Communicator: more than {} ranks are on rank {}'s node.", kMaxLocalRanks, rank));
+    }
+    if (++threads_by_device[member.process + member.device] > member.max_concurrent_streams) {
+      throw Unsupported(fmt::format(
+          "Communicator: more than {0} ranks are threads that share {1}, but it runs only {0} streams of a process at "
+          "once, so they could block each other. Set CUDA_DEVICE_MAX_CONNECTIONS (up to 32) before the program starts, "
+          "or run the ranks as processes.",
+          member.max_concurrent_streams, member.device));
+    }
+  }
+}
+
+}  // namespace
+
+Membership Membership::of(std::vector<Member> members, int rank) {
+  validate(members);
+  const Member& me = members[rank];
+  std::map<std::string, int> node_sizes;
+  std::vector<int> local_indices;
+  local_indices.reserve(members.size());
+  for (const Member& member : members) local_indices.push_back(node_sizes[member.node]++);
+
+  Membership result{.members = {}, .teams = {}, .crowding = {0, 0}};
+  const auto join = [&](Team team, int peer) { result.teams[static_cast<int>(team)].push_back(peer); };
+  for (int peer = 0; peer < static_cast<int>(members.size()); ++peer) {
+    const Member& member = members[peer];
+    join(Team::world, peer);
+    if (member.node == me.node) join(Team::local, peer);
+    if (local_indices[peer] == local_indices[rank]) join(Team::rail, peer);
+    if (member.host != me.host || member.device != me.device) continue;
+    ++result.crowding.on_device;
+    if (member.process == me.process) ++result.crowding.in_process;
+  }
+  result.members = std::move(members);
+  return result;
+}
+
+int Membership::index_in(Team which, int rank) const {
+  return static_cast<int>(std::find(team(which).begin(), team(which).end(), rank) - team(which).begin());
+}
+
+}  // namespace warpwire::detail

@@ -1,0 +1,28 @@
+#include "warpwire/window.hpp"
+
+#include "base/text.hpp"
+#include "comm/window_memory.hpp"
+
+namespace warpwire {
+
+const detail::WindowState& Window::state() const {
+  if (!state_) throw InvalidArgument("This window has been closed.");
+  state_->comm->require_open();
+  return *state_;
+}
+
+std::size_t Window::nbytes() const { return handle().nbytes; }
+
+detail::WindowHandle Window::handle() const { return state().memory->handle; }
+
+View Window::view(std::optional<int> rank) const {
+  const auto& [comm, memory] = state();
+  const int owner = rank.value_or(comm->rank());
+  if (owner < 0 || owner >= comm->size() || memory->address_of(owner) == nullptr) {
+    throw InvalidArgument(fmt::format("view: rank={}, but rank {} reaches only the memory of {}.", owner, comm->rank(),
+                                      detail::name_ranks(comm->membership().team(Team::local))));
+  }
+  return {{memory, memory->address_of(owner)}, nbytes()};
+}
+
+}  // namespace warpwire

@@ -1,0 +1,58 @@
+// What the host passes to the exchange's kernels.
+#pragma once
+
+#include "moe/layout.hpp"
+
+namespace warpwire::detail::moe {
+
+/// The same for every call of an exchange.
+struct Site {
+  CommHandle comm;
+  WindowHandle workspace;
+  Shape shape;
+  Layout layout;
+  int local_experts;
+};
+
+/// How rows are cut into pieces for warps. It changes the speed, and never the result.
+struct Cut {
+  int pieces;  ///< In a row.
+  std::uint32_t piece_bytes;
+  std::uint32_t staging_bytes;  ///< For each warp.
+};
+
+struct DispatchArguments {
+  Site site;
+  Cut cut;
+  int tokens;
+  const std::byte* x;
+  const std::byte* scales;
+  const float* weights;
+  const void* ids;
+  int id_bytes;           ///< Of `ids`.
+  int received_id_bytes;  ///< Of the ids that this rank receives.
+  std::uint64_t serial;
+  std::uint32_t exchange_number;
+  const RoutingHeader* replayed;  ///< The routing that `ids` come from, if any.
+};
+
+struct CombineArguments {
+  Site site;
+  Cut cut;
+  int tokens;
+  const std::byte* y;
+  std::int64_t y_rows;
+  std::byte* out;
+  const std::byte* routing;
+  std::uint64_t serial;  ///< What the routing's header must hold.
+};
+
+struct SaveArguments {
+  CommHandle comm;
+  const std::byte* from;
+  std::byte* to;
+  std::size_t bytes;
+  std::uint64_t serial;  ///< What the routing's header must hold.
+};
+
+}  // namespace warpwire::detail::moe

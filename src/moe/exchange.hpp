@@ -1,0 +1,58 @@
+#pragma once
+
+#include "comm/window_memory.hpp"
+#include "moe/schedule.hpp"
+#include "warpwire/moe.hpp"
+
+namespace warpwire::detail {
+
+/// What a Routing refers to. All of an exchange's Dispatched share one, so a dispatch allocates nothing.
+struct RoutingState {
+  std::shared_ptr<CommState> comm;
+  moe::Shape shape;
+  const std::byte* record;  ///< Laid out as RoutingOffsets says.
+  /// A saved routing owns its record. Otherwise the record lies in the workspace of `exchange`.
+  std::shared_ptr<std::byte> saved;
+  const Exchange* exchange;  ///< Null once it has closed.
+};
+
+/// The host side of a MoeExchange: it checks each call and launches one kernel.
+class Exchange {
+ public:
+  Exchange(std::shared_ptr<CommState> comm, const MoeOptions& options);
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange() { live_routing_->exchange = nullptr; }
+
+  CommState& comm() const { return *comm_; }
+  std::int64_t capacity() const { return site_.shape.capacity; }
+  const std::vector<int>& local_experts() const { return local_experts_; }
+
+  Dispatched dispatch(Rows x, ExpertIds ids, const DispatchOptions& options);
+  Dispatched dispatch(Rows x, const Routing& routing, const DispatchOptions& options);
+  void combine(Rows y, const Routing& got, void* out, const CombineOptions& options);
+  void combine_weights(Rows g, const Routing& got, float* out, const CombineOptions& options);
+
+  static Routing save(const Routing& routing, OptionalStream stream);
+
+ private:
+  struct CombineKind;
+
+  Dispatched launch_dispatch(Rows x, ExpertIds ids, const Routing* replayed, const DispatchOptions& options);
+  void launch_combine(const CombineKind& kind, Rows y, const Routing& got, void* out, const CombineOptions& options);
+  void require_usable(const char* operation, const Routing& routing) const;
+  Dispatched received(int tokens, Dtype id_dtype, bool with_weights) const;
+
+  std::shared_ptr<CommState> comm_;
+  int max_tokens_;
+  std::size_t result_element_bytes_ = 0;
+  moe::Scheduler scheduler_;
+  moe::Site site_{};
+  std::vector<int> local_experts_;
+  std::shared_ptr<const WindowMemory> workspace_;
+  std::shared_ptr<RoutingState> live_routing_;
+  std::uint32_t number_ = 0;
+  std::uint64_t dispatch_calls_ = 0;
+};
+
+}  // namespace warpwire::detail

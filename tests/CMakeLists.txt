@@ -1,0 +1,91 @@
+find_package(GTest REQUIRED)
+
+add_library(test_support STATIC
+  fiber/scheduler.cpp
+  support/main.cpp
+  support/moe_rig.cpp
+  support/process.cpp
+  support/ranks.cpp
+  support/reference.cpp
+  support/target.cpp)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC warpwire_internal GTest::gtest)
+warpwire_add_program(test_support test_program support/kernels.cpp)
+
+# Compiles the exchange's and the suite's kernels once more, for a target that only tests use.
+function(add_test_target name)
+  set(moe_source ${PROJECT_SOURCE_DIR}/src/moe/device/kernels.cpp)
+  set(test_source support/kernels.cpp)
+  foreach(program moe test)
+    add_library(${program}_${name} OBJECT ${${program}_source})
+    target_include_directories(${program}_${name} PRIVATE .)
+    target_link_libraries(${program}_${name} PRIVATE warpwire_internal)
+    target_compile_definitions(${program}_${name} PRIVATE WW_KERNEL_TABLE=${program}_${name} ${ARGN})
+    target_link_libraries(test_support PRIVATE ${program}_${name})
+  endforeach()
+endfunction()
+foreach(lanes 32 64)
+  add_test_target(fiber${lanes} WW_TARGET_HEADER="fiber/target.hpp" WW_TARGET=fiber${lanes}_target WW_FIBER_LANES=${lanes})
+endforeach()
+add_test_target(unordered WW_TARGET_HEADER="support/unordered_target.hpp")
+
+# The suite runs on every target.
+add_executable(warpwire_suite
+  suite/device_api_test.cpp
+  suite/moe_failure_test.cpp
+  suite/moe_routing_test.cpp
+  suite/moe_shapes_test.cpp
+  suite/moe_streams_test.cpp
+  suite/process_test.cpp
+  suite/window_test.cpp)
+target_link_libraries(warpwire_suite PRIVATE test_support)
+
+# These need no particular device.
+add_executable(warpwire_host_tests
+  host/cli_test.cpp
+  host/communicator_test.cpp
+  host/cpu_rows_test.cpp
+  host/devices_test.cpp
+  host/environment_test.cpp
+  host/router_log_test.cpp)
+target_link_libraries(warpwire_host_tests PRIVATE test_support warpwire_bench nlohmann_json::nlohmann_json)
+target_compile_definitions(warpwire_host_tests PRIVATE WW_PROGRAM_PATH="$<TARGET_FILE:warpwire_cli>")
+add_dependencies(warpwire_host_tests warpwire_cli)
+
+# Tests spend their time in the library, and compile much faster with less optimisation.
+set(test_flags $<$<CONFIG:Release>:-O1>)
+target_compile_options(warpwire_suite PRIVATE ${test_flags})
+target_compile_options(warpwire_host_tests PRIVATE ${test_flags})
+
+set(slow $<$<BOOL:${WARPWIRE_SANITIZE}>:--slow>)
+
+# add_suite(<name> <target> <filter> <row path> [arguments])
+function(add_suite name target filter row_path)
+  add_test(NAME ${name} COMMAND warpwire_suite --target=${target} --gtest_filter=${filter} ${slow} ${ARGN} COMMAND_EXPAND_LISTS)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT WARPWIRE_ROW_PATH=${row_path} SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
+add_test(NAME host COMMAND warpwire_host_tests ${slow} COMMAND_EXPAND_LISTS)
+add_suite(cpu cpu -Cuda.* auto)
+add_suite(cpu_bulk cpu Moe* bulk)
+
+if(WARPWIRE_SANITIZE STREQUAL thread)
+  add_suite(tsan_sees_a_missing_release unordered MoeStreams.RoundsWithNoBarrier* auto)
+  set_tests_properties(tsan_sees_a_missing_release PROPERTIES PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race")
+elseif(NOT WARPWIRE_SANITIZE)
+  # The sanitizers cannot follow a switch between fibers.
+  add_suite(fiber32 fiber32 -Cuda.* auto)
+  add_suite(fiber64 fiber64 -Cuda.* auto)
+  add_test(NAME installed_package
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
+endif()
+
+if(WARPWIRE_WITH_CUDA)
+  option(WARPWIRE_REQUIRE_GPU "Fail, and do not skip, the GPU tests where there is no GPU" OFF)
+  set(optional $<$<NOT:$<BOOL:${WARPWIRE_REQUIRE_GPU}>>:--optional>)
+  target_sources(warpwire_suite PRIVATE suite/cuda_test.cpp)
+  target_include_directories(warpwire_suite SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  add_suite(cuda cuda * vector ${optional})
+  add_suite(cuda_bulk cuda Moe* bulk ${optional})
+  set_tests_properties(cuda cuda_bulk PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
+endif()

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "warpwire/device/target/lane_rows.hpp"
+
+namespace warpwire::inline WW_TARGET::target {
+
+template <RowPath>
+using Rows = LaneRows;
+
+}  // namespace warpwire::inline WW_TARGET::target

@@ -1,0 +1,192 @@
+// Bad input and missing peers end in a clear error on every rank, and never in a hang.
+#include "support/moe_rig.hpp"
+
+namespace warpwire::test {
+namespace {
+
+const MoeOptions kOptions{.num_experts = 8, .top_k = 2, .hidden = 32, .max_tokens = 128};
+
+void round_trip(MoeRig& rig, int tokens) {
+  rig.combine(rig.dispatch(tokens));
+  rig.comm.synchronize();
+}
+
+/// Reads what the library's own copy would refuse to, after an error.
+std::vector<std::int32_t> peek(Communicator& comm, const void* data, std::size_t count) {
+  std::vector<std::int32_t> values(count);
+  backend_of(comm).copy(values.data(), data, count * sizeof values[0], comm.stream());
+  return values;
+}
+
+TEST(MoeFailure, TooManyTokensGivesBothNumbersAndThePeersAreToldAtOnce) {
+  on_ranks(4, [&](Communicator& comm) {
+    MoeRig rig(comm, kOptions);
+    if (comm.rank() == 1) {
+      sleep_seconds(0.05);
+      expect_error<InvalidArgument>([&] { rig.dispatch(129); }, {"129 tokens", "max_tokens=128"});
+      expect_error<InvalidArgument>([&] { rig.dispatch(1); }, {"129 tokens"});
+      return;
+    }
+    EXPECT_LT(seconds_taken([&] { expect_peer_error([&] { round_trip(rig, 128); }, {1}, {"129 tokens"}); }),
+              target().seconds(2));
+  });
+}
+
+TEST(MoeFailure, AnIdOutOfRangeIsNamedAndLeavesNothingToWorkOn) {
+  for (const std::int64_t bad : {std::int64_t{8}, std::int64_t{-2}, std::int64_t{1} << 32}) {
+    const bool wide = bad > INT32_MAX;
+    const Batch good(kOptions, {50, 50, 50}, 1);
+    const Batch spoilt(kOptions, {50, 50, 50}, 1, [&](int rank, int token, int slot) {
+      return rank == 2 && token == 41 && slot == 1 ? bad : slot;
+    });
+    on_ranks(3, [&](Communicator& comm) {
+      MoeRig rig(comm, kOptions, {.wide_ids = wide});
+      const Dispatched got = rig.round(good);
+      // From a graph, every kernel runs whatever the host knows.
+      const detail::Graph graph = backend_of(comm).capture(comm.stream(), [&] { rig.combine(rig.dispatch(50)); });
+      rig.upload_inputs(spoilt);
+      comm.barrier();
+      const std::vector<std::string> phrases{"dispatch #2", "token 41", "id " + std::to_string(bad), "[0, 8)"};
+      const auto replay = [&] { graph(comm.stream()), graph(comm.stream()), comm.synchronize(); };
+      EXPECT_LT(seconds_taken([&] {
+                  comm.rank() == 2 ? void(expect_error<InvalidArgument>(replay, phrases))
+                                   : expect_peer_error(replay, {2}, phrases);
+                }),
+                target().seconds(2));
+      const std::size_t experts = rig.moe.local_experts().size();
+      const std::size_t id_words = rig.moe.capacity() * 2 * (wide ? 2 : 1);
+      EXPECT_EQ(peek(comm, got.count, 1)[0], 0);
+      EXPECT_TRUE(same(peek(comm, got.expert_counts, experts), std::vector<std::int32_t>(experts, 0)));
+      EXPECT_TRUE(same(peek(comm, got.expert_offsets, experts + 1), std::vector<std::int32_t>(experts + 1, 0)));
+      EXPECT_TRUE(same(peek(comm, got.expert_ids.data, id_words), std::vector<std::int32_t>(id_words, -1)));
+    });
+  }
+}
+
+TEST(MoeFailure, ARankThatNeverCallsIsNamedAndTheDeviceStaysUsable) {
+  const auto hasty = detail::Invitation::on_this_host();
+  on_ranks(4, [&](Communicator& patient) {
+    MoeRig spare(patient, kOptions);
+    Communicator comm = connect(hasty, patient.rank(), 4, {.timeout = target().seconds(0.2)});
+    MoeRig rig(comm, kOptions);
+    if (comm.rank() != 2) {
+      const double seconds = seconds_taken([&] {
+        expect_peer_error([&] { round_trip(rig, 3); }, {2},
+                          {"dispatch #1", "rank 2 did not arrive within", "expected epoch 1, saw 0"});
+      });
+      EXPECT_GT(seconds, target().seconds(0.1));
+      EXPECT_LT(seconds, target().seconds(2));
+    }
+    patient.barrier();
+    EXPECT_LT(seconds_taken([&] { comm.close(); }), target().seconds(1));
+    spare.round(Batch(kOptions, {3, 4, 5, 6}, 1));
+  });
+}
+
+TEST(MoeFailure, ARankThatLeavesBeforeCombineIsNamedAtOnce) {
+  on_ranks(3, [&](Communicator& comm) {
+    MoeRig rig(comm, kOptions);
+    const Dispatched got = rig.dispatch(4);
+    comm.barrier();
+    if (comm.rank() == 0) return;
+    EXPECT_LT(seconds_taken([&] {
+                expect_peer_error([&] { rig.combine(got), comm.synchronize(); }, {0},
+                                  {"combine #1", "rank 0 closed or died"});
+              }),
+              target().seconds(2));
+  });
+}
+
+/// Each rank finds a disagreement itself or hears of it from the other, whichever comes first.
+void expect_disagreement(const std::function<void()>& call, const std::string& phrase) {
+  try {
+    call();
+    ADD_FAILURE() << "Nothing was thrown.";
+  } catch (const Error& error) {
+    expect_mentions(error.what(), {"the ranks disagree", phrase});
+  }
+}
+
+TEST(MoeFailure, WeightsOnOnlySomeRanksAreAnError) {
+  on_ranks(2, [&](Communicator& comm) {
+    MoeRig rig(comm, kOptions, {.weights = comm.rank() == 1});
+    expect_disagreement([&] { round_trip(rig, 3); }, "rank 1 passed weights, and rank 0 did not");
+  });
+}
+
+TEST(MoeFailure, CombiningDifferentRoutingsIsAnError) {
+  on_ranks(2, [&](Communicator& comm) {
+    MoeRig rig(comm, kOptions);
+    const Routing first = rig.round(Batch(kOptions, {9, 9}, 1)).routing();
+    const Routing second = rig.round(Batch(kOptions, {9, 9}, 2)).routing();
+    comm.barrier();
+    expect_disagreement(
+        [&] { rig.moe.combine({rig.y, 18}, comm.rank() == 0 ? first : second, rig.out), comm.synchronize(); },
+        "another dispatch");
+  });
+}
+
+TEST(MoeFailure, RanksThatAskForDifferentShapesAllLearnBothAndCanGoOn) {
+  on_ranks(3, [&](Communicator& comm) {
+    MoeOptions options = kOptions;
+    options.hidden += comm.rank() / 2;
+    expect_error<InvalidArgument>([&] { MoeExchange(comm, options); },
+                                  {"hidden=32", "ranks 0, 1", "hidden=33", "rank 2"});
+    MoeRig(comm, kOptions).round(Batch(kOptions, {3, 4, 5}, 1));
+  });
+}
+
+TEST(MoeFailure, OptionsOutOfRangeAreRefusedWithTheirValues) {
+  const std::vector<std::pair<std::function<void(MoeOptions&)>, std::string>> mistakes{
+      {[](MoeOptions& o) { o.num_experts = 0; }, "num_experts=0"},
+      {[](MoeOptions& o) { o.top_k = 33; }, "top_k=33 is not in [1, 32]"},
+      {[](MoeOptions& o) { o.hidden = -4; }, "hidden=-4"},
+      {[](MoeOptions& o) { o.max_tokens = 1 << 21; }, "max_tokens=2097152"},
+      {[](MoeOptions& o) { o.scale_bytes = -1; }, "scale_bytes=-1"},
+      {[](MoeOptions& o) { o.blocks = 0; }, "blocks=0"},
+      {[](MoeOptions& o) { o.combine_dtype = Dtype::fp8_e4m3; }, "combine_dtype is fp8_e4m3"},
+      {[](MoeOptions& o) { o.dtype = Dtype::fp4, o.hidden = 7; }, "hidden=7 is odd"}};
+  on_ranks(2, [&](Communicator& comm) {
+    for (const auto& [spoil, phrase] : mistakes) {
+      MoeOptions options = kOptions;
+      spoil(options);
+      expect_error<InvalidArgument>([&] { MoeExchange(comm, options); }, {phrase});
+      expect_error<InvalidArgument>([&] { MoeExchange::bytes_needed(2, options); }, {phrase});
+    }
+  });
+}
+
+TEST(MoeFailure, AnExchangeThatDoesNotFitGivesTheBytes) {
+  const MoeOptions huge{.num_experts = 8, .top_k = 2, .hidden = 1 << 20, .max_tokens = 1 << 20};
+  on_ranks(2, [&](Communicator& comm) {
+    expect_error<OutOfMemory>([&] { MoeExchange(comm, huge); },
+                              {std::to_string(MoeExchange::bytes_needed(2, huge)) + " bytes are needed", "free"});
+    MoeRig(comm, kOptions).round(Batch(kOptions, {3, 4}, 1));
+  });
+}
+
+TEST(MoeFailure, AnExchangeAcrossNodesIsRefusedAndOneInEachNodeWorks) {
+  const auto two_nodes = [](detail::CommSetup& setup) { setup.options.node = setup.rank % 2 == 0 ? "even" : "odd"; };
+  on_ranks(4,
+           [&](Communicator& comm) {
+             expect_error<Unsupported>([&] { MoeExchange(comm, kOptions); }, {"2 of the 4 ranks", "Split"});
+             Communicator node = comm.split(comm.rank() % 2);
+             MoeRig(node, kOptions).round(Batch(kOptions, {3, 4}, 1));
+           },
+           {.customise = two_nodes});
+}
+
+TEST(MoeFailure, UseAfterClosingIsAnError) {
+  on_ranks(1, [&](Communicator& comm) {
+    MoeRig closed(comm, kOptions);
+    MoeRig orphan(comm, kOptions);
+    closed.moe.close();
+    closed.moe.close();
+    expect_error<InvalidArgument>([&] { closed.dispatch(1); }, {"exchange has been closed"});
+    comm.close();
+    expect_error<InvalidArgument>([&] { orphan.dispatch(1); }, {"communicator has been closed"});
+  });
+}
+
+}  // namespace
+}  // namespace warpwire::test

@@ -1,0 +1,79 @@
+// Ranks as processes. Each test starts itself again, once for each rank.
+#include "support/process.hpp"
+
+#include <csignal>
+
+#include "bootstrap/environment.hpp"
+#include "support/moe_rig.hpp"
+
+namespace warpwire::test {
+namespace {
+
+const MoeOptions kOptions{.num_experts = 10, .top_k = 3, .hidden = 200, .max_tokens = 16, .scale_bytes = 8};
+
+/// `statuses` is how each rank's process must end.
+void on_processes(const std::vector<int>& statuses, const std::function<void(Communicator&)>& body) {
+  if (is_rank_process()) {
+    const detail::JobPlace place = detail::place_from_environment();
+    Communicator comm = connect(place.invitation, place.rank, place.size);
+    return body(comm);
+  }
+  const std::vector<Outcome> outcomes = rerun_as_processes(static_cast<int>(statuses.size()));
+  for (std::size_t rank = 0; rank < statuses.size(); ++rank) {
+    EXPECT_EQ(outcomes[rank].status, statuses[rank]) << "rank " << rank << '\n'
+                                                     << outcomes[rank].out << outcomes[rank].err;
+  }
+}
+
+TEST(Processes, ExchangeAndShareRegisteredMemory) {
+  on_processes({0, 0, 0}, [](Communicator& comm) {
+    MoeRig rig(comm, kOptions);
+    for (int round = 0; round < 3; ++round) rig.round(Batch(kOptions, {16, round, 9}, round));
+
+    const std::size_t offset = std::size_t{0x2400} * (comm.rank() + 1);
+    const View memory = on_device(comm, random_bytes(0x10000, comm.rank()));
+    const Window window = comm.register_memory(memory.data() + offset, 100);
+    const int peer = (comm.rank() + 1) % 3;
+    const Bytes theirs = random_bytes(0x10000, peer);
+    const auto start = theirs.begin() + std::ptrdiff_t{0x2400} * (peer + 1);
+    EXPECT_TRUE(same(download<std::uint8_t>(comm, window.view(peer).data(), 100), {start, start + 100}));
+  });
+}
+
+TEST(Processes, ARankKilledInsideDispatchIsNamedAtOnce) {
+  on_processes({0, 0, -SIGKILL, 0}, [](Communicator& comm) {
+    MoeRig rig(comm, kOptions);
+    rig.round(Batch(kOptions, {16, 16, 16, 16}, 1));
+    comm.barrier();
+    std::jthread killer;
+    if (comm.rank() == 2) killer = std::jthread([] { sleep_seconds(0.2), raise(SIGKILL); });
+    // Rank 3 comes late, so rank 2 has posted its counts and is waiting when it dies.
+    if (comm.rank() == 3) sleep_seconds(target().is_gpu() ? 1.5 : 0.5);
+    const double seconds = seconds_taken([&] {
+      expect_peer_error([&] { rig.dispatch(16), comm.synchronize(); }, {2}, {"dispatch #2", "rank 2 closed or died"});
+    });
+    EXPECT_LT(seconds, target().seconds(5));
+    comm.close();
+    check_rounds(kOptions, {{16}});
+  });
+}
+
+TEST(Processes, ExitWithNothingClosedWaitsForNobody) {
+  on_processes({0, 0}, [](Communicator& comm) {
+    MoeRig rig(comm, kOptions);
+    rig.round(Batch(kOptions, {16, 16}, 1));
+    const Window window = comm.allocate(64);
+    upload(comm, window.view().data(), Bytes(64, 1 + comm.rank()));
+    comm.barrier();
+    if (comm.rank() == 1) {
+      expect_peer_error([&] { comm.barrier(); }, {0}, {"rank 0 closed or died"});
+      Bytes theirs(64);
+      backend_of(comm).copy(theirs.data(), window.view(0).data(), 64, comm.stream());
+      EXPECT_TRUE(same(theirs, Bytes(64, 1)));
+    }
+    std::exit(::testing::Test::HasFailure() ? 1 : 0);
+  });
+}
+
+}  // namespace
+}  // namespace warpwire::test

@@ -1,0 +1,35 @@
+// --target=NAME  what to run on: see target.hpp
+// --slow         for runs under a checker
+// --optional     exit with 77, for "skipped", if the target is missing; otherwise that is a failure
+#include <gtest/gtest.h>
+
+#include "support/target.hpp"
+
+int main(int argc, char** argv) {
+  using warpwire::test::target;
+  constexpr int kSkipped = 77;
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  setenv("WARPWIRE_INTERFACE", "lo", 1);
+  ::testing::InitGoogleTest(&argc, argv);
+  bool optional = false;
+  for (const std::string_view argument : std::span(argv + 1, argv + argc)) {
+    if (argument.starts_with("--target=")) {
+      target().name = argument.substr(argument.find('=') + 1);
+    } else if (argument == "--slow") {
+      target().slow = true;
+    } else if (argument == "--optional") {
+      optional = true;
+    } else {
+      std::cerr << "Unknown argument: " << argument << '\n';
+      return 2;
+    }
+  }
+  try {
+    target().make_backend({});
+  } catch (const warpwire::Error& error) {
+    std::cout << "The target " << target().name << " is missing: " << error.what() << '\n';
+    return optional && dynamic_cast<const warpwire::Unsupported*>(&error) != nullptr ? kSkipped : 1;
+  }
+  const int status = RUN_ALL_TESTS();
+  return ::testing::UnitTest::GetInstance()->test_to_run_count() == 0 ? 1 : status;
+}

@@ -1,0 +1,30 @@
+// What the suite runs on. `--target=NAME` chooses.
+#pragma once
+
+#include <string>
+
+#include "backend/backend.hpp"
+
+namespace warpwire::test {
+
+struct Target {
+  std::string name = "cpu";  ///< cpu, cuda, fiber32, fiber64 or unordered.
+  /// For runs under a checker: fewer repeats, and longer for anything that is timed.
+  bool slow = false;
+
+  bool is_gpu() const { return name == "cuda"; }
+  bool is_fiber() const { return name.starts_with("fiber"); }
+
+  /// A count of repeats or tokens, cut where a lane is a fiber or a checker watches.
+  int scaled(int count) const { return is_fiber() || slow ? std::max(2, count / 20) : count; }
+  double seconds(double plain) const { return slow ? 20 * plain : plain; }
+
+  std::unique_ptr<detail::Backend> make_backend(const detail::BackendChoice& choice) const;
+};
+
+Target& target();
+
+/// The target's backend, but on the CPU with 21 compute units however many cores there are.
+std::unique_ptr<detail::Backend> make_roomy_backend(const detail::BackendChoice& choice);
+
+}  // namespace warpwire::test
