@@ -1,0 +1,15 @@
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI COMPONENTS CXX)
+if(NOT MPI_FOUND OR WARPWIRE_SANITIZE)
+  add_test(NAME mpi_alltoallv COMMAND ${CMAKE_COMMAND} -E echo "Skipped: it needs MPI, and a build with no sanitizer")
+  set_tests_properties(mpi_alltoallv PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+  return()
+endif()
+
+add_executable(mpi_alltoallv mpi_alltoallv.cpp)
+target_link_libraries(mpi_alltoallv PRIVATE warpwire_bench MPI::MPI_CXX CLI11::CLI11)
+
+# It also shows that ranks can start under a real mpirun.
+add_test(NAME mpi_alltoallv COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:mpi_alltoallv> --tokens 16)
+set_tests_properties(mpi_alltoallv PROPERTIES TIMEOUT 120 ENVIRONMENT
+  "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;OMPI_MCA_btl=self,vader;OMPI_MCA_oob_tcp_if_include=lo")

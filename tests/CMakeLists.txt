@@ -81,7 +81,6 @@ elseif(NOT WARPWIRE_SANITIZE)
 endif()
 
 if(WARPWIRE_WITH_CUDA)
-  option(WARPWIRE_REQUIRE_GPU "Fail, and do not skip, the GPU tests where there is no GPU" OFF)
   set(optional $<$<NOT:$<BOOL:${WARPWIRE_REQUIRE_GPU}>>:--optional>)
   target_sources(warpwire_suite PRIVATE suite/cuda_test.cpp)
   target_include_directories(warpwire_suite SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

@@ -43,9 +43,29 @@ Floor::Floor(Communicator& comm, const Config& config, std::vector<const Round*>
   // A dispatched row is the token, its scales, and an id and a weight for each slot.
   const std::size_t sent = round_up(config.token_bytes() + config.shape.scale_bytes + std::size_t{8} * top_k_, 16);
   const std::size_t summed = round_up(config.result_bytes(), 16);
-  dispatch_ = {sent, round_up(sent, kLineBytes), 0, {}, {}};
-  combine_ = {summed, round_up(summed, kLineBytes), most_rows * dispatch_.stride, {}, {}};
-  window_ = comm.allocate(most_rows * (dispatch_.stride + combine_.stride));
+  dispatch_ = {sent, round_up(sent, kLineBytes), 0};
+  combine_ = {summed, round_up(summed, kLineBytes), most_rows * dispatch_.stride};
+  // Everything lies in one allocation where it can, since at the smallest sizes each further page costs time.
+  const std::size_t shared_bytes = most_rows * (dispatch_.stride + combine_.stride);
+  const std::size_t most_tokens = tokens_served(*rounds_[0]);
+  std::size_t own_bytes = 0;
+  for (Phase* phase : {&dispatch_, &combine_}) {
+    phase->rows_offset = own_bytes;
+    phase->places_offset = own_bytes + most_tokens * phase->stride;
+    own_bytes =
+        phase->places_offset + round_up(rounds_.size() * most_tokens * fan_out_ * sizeof(std::uint32_t), kLineBytes);
+  }
+  const auto server_counts = all_gather(comm, served_.size());
+  if (std::cmp_equal(server_counts[0], comm.size())) {
+    own_ = comm.allocate_local(served_.empty() ? 0 : own_bytes + shared_bytes * comm.size());
+    shared_base_ = own_.data() + own_bytes;
+    rank_stride_ = shared_bytes;
+  } else {
+    window_ = comm.allocate(shared_bytes);
+    own_ = comm.allocate_local(own_bytes);
+    shared_base_ = window_->handle().base;
+    rank_stride_ = window_->handle().stride;
+  }
   prepare(dispatch_);
   prepare(combine_);
 }
@@ -56,11 +76,10 @@ std::size_t Floor::tokens_served(const Round& round) const {
   return tokens;
 }
 
-void Floor::prepare(Phase& phase) {
+void Floor::prepare(const Phase& phase) {
   const std::size_t most_tokens = tokens_served(*rounds_[0]);
-  const std::size_t rank_stride = window_->handle().stride;
-  if (rank_stride * comm_.size() / kLineBytes >= kNoPlace) {
-    throw InvalidArgument(fmt::format("The floor cannot address {} bytes on each rank. Lower --tokens.", rank_stride));
+  if (rank_stride_ * comm_.size() / kLineBytes >= kNoPlace) {
+    throw InvalidArgument(fmt::format("The floor cannot address {} bytes on each rank. Lower --tokens.", rank_stride_));
   }
   std::vector<std::uint32_t> places(rounds_.size() * most_tokens * fan_out_, kNoPlace);
   for (std::size_t i = 0; i < rounds_.size(); ++i) {
@@ -69,14 +88,17 @@ void Floor::prepare(Phase& phase) {
       for (int index = 0; index < rounds_[i]->tokens(rank); ++index, ++token) {
         std::size_t at = token * fan_out_;
         for (const Place place : rounds_[i]->places({rank, index})) {
-          const std::size_t offset = place.rank * rank_stride + phase.window_offset + place.row * phase.stride;
+          const std::size_t offset = place.rank * rank_stride_ + phase.shared_offset + place.row * phase.stride;
           places[at++] = static_cast<std::uint32_t>(offset / kLineBytes);
         }
       }
     }
   }
-  phase.places = upload(comm_, places);
-  phase.rows = comm_.allocate_local(most_tokens * phase.stride);
+  comm_.copy(own_.data() + phase.places_offset, places.data(), places.size() * sizeof places[0]);
+}
+
+RowArray Floor::shared_rows(const Phase& phase, int rank) const {
+  return {shared_base_ + rank * rank_stride_ + phase.shared_offset, phase.row_bytes, phase.stride};
 }
 
 void Floor::launch(const Variant& variant, std::size_t round) const {
@@ -84,18 +106,18 @@ void Floor::launch(const Variant& variant, std::size_t round) const {
   const auto row_bytes = static_cast<std::uint32_t>(phase.row_bytes);
   const std::uint32_t piece_bytes = variant.piece_bytes != 0 ? variant.piece_bytes : row_bytes;
   const std::uint32_t pieces = detail::divide_up(row_bytes, piece_bytes);
-  const FloorArguments arguments{
-      .window = window_->handle().base,
-      .places = phase.places.data<std::uint32_t>() + round * tokens_served(*rounds_[0]) * fan_out_,
-      .rows = phase.rows.data(),
-      .row_stride = static_cast<std::uint32_t>(phase.stride),
-      .row_bytes = row_bytes,
-      .fan_out = static_cast<std::uint32_t>(fan_out_),
-      .items = static_cast<std::uint32_t>(tokens_served(*rounds_[round]) * pieces),
-      .pieces = pieces,
-      .piece_bytes = piece_bytes,
-      .staging_bytes = variant.staging_bytes,
-      .per_piece = detail::divide_up(std::uint64_t{1} << 40, pieces)};
+  const FloorArguments arguments{.window = shared_base_,
+                                 .places = reinterpret_cast<const std::uint32_t*>(own_.data() + phase.places_offset) +
+                                           round * tokens_served(*rounds_[0]) * fan_out_,
+                                 .rows = own_.data() + phase.rows_offset,
+                                 .row_stride = static_cast<std::uint32_t>(phase.stride),
+                                 .row_bytes = row_bytes,
+                                 .fan_out = static_cast<std::uint32_t>(fan_out_),
+                                 .items = static_cast<std::uint32_t>(tokens_served(*rounds_[round]) * pieces),
+                                 .pieces = pieces,
+                                 .piece_bytes = piece_bytes,
+                                 .staging_bytes = variant.staging_bytes,
+                                 .per_piece = detail::divide_up(std::uint64_t{1} << 40, pieces)};
   backend_of(comm_).launch_with(variant.kernel,
                                 {blocks_, variant.warps, std::size_t{variant.staging_bytes} * variant.warps}, arguments,
                                 comm_.stream());
@@ -146,8 +168,9 @@ void Floor::choose(Stopwatch& stopwatch, Patterns& patterns, int passes) {
   std::vector<Variant> combines{{"sum_vector", 1, 0}, {"sum_bulk", 1, 0}};
   if (comm_.backend() != "cpu") {
     dispatches = {{"spread_1", 8, 512},        {"spread_1", 32, 512},     {"spread_3", 32, 1536},
-                  {"spread_3_once", 32, 1536}, {"spread_5", 32, 2560},    {"copy_bulk", 2, 0, 7680},
-                  {"copy_bulk", 4, 0, 7680},   {"copy_bulk", 8, 0, 7680}, {"copy_bulk", 28, 0, 7680}};
+                  {"spread_3_once", 32, 1536}, {"spread_5", 32, 2560},    {"spread_15", 8, 7680},
+                  {"copy_bulk", 2, 0, 7680},   {"copy_bulk", 4, 0, 7680}, {"copy_bulk", 8, 0, 7680},
+                  {"copy_bulk", 28, 0, 7680}};
     combines = {{"sum_vector", 32, 3584},
                 {"sum_bulk", 26, 1024, 8192},
                 {"sum_bulk", 13, 2048, 16384},
@@ -157,11 +180,9 @@ void Floor::choose(Stopwatch& stopwatch, Patterns& patterns, int passes) {
   }
 
   const Round& round = *rounds_[0];
-  std::byte* own = window_->view().data();
-  patterns.fill({own + combine_.window_offset, combine_.row_bytes, combine_.stride}, Pattern::bf16,
-                round.result_keys(comm_.rank()));
-  std::byte* rows = dispatch_.rows.data();
+  std::byte* rows = own_.data() + dispatch_.rows_offset;
   for (const int rank : served_) {
+    patterns.fill(shared_rows(combine_, rank), Pattern::bf16, round.result_keys(rank));
     patterns.fill({rows, dispatch_.row_bytes, dispatch_.stride}, Pattern::bytes, round.sent_keys(rank));
     rows += round.tokens(rank) * dispatch_.stride;
   }
@@ -182,15 +203,14 @@ void Floor::choose(Stopwatch& stopwatch, Patterns& patterns, int passes) {
 
 void Floor::verify(Patterns& patterns) {
   const Round& round = *rounds_[0];
-  const RowArray received(window_->view().data(), dispatch_.row_bytes, dispatch_.stride);
-  RowArray sums(combine_.rows.data(), combine_.row_bytes, combine_.stride);
-  patterns.poison(received, round.received(comm_.rank()).size());
+  RowArray sums(own_.data() + combine_.rows_offset, combine_.row_bytes, combine_.stride);
+  for (const int rank : served_) patterns.poison(shared_rows(dispatch_, rank), round.received(rank).size());
   patterns.poison(sums, tokens_served(round));
   comm_.barrier();
   if (!served_.empty()) round_trip().queue(0);
   comm_.barrier();
-  patterns.check(received, Pattern::bytes, round.received_keys(comm_.rank()));
   for (const int rank : served_) {
+    patterns.check(shared_rows(dispatch_, rank), Pattern::bytes, round.received_keys(rank));
     patterns.check(sums, Pattern::bf16, round.summed_keys(rank), top_k_);
     sums.data = static_cast<std::byte*>(sums.data) + round.tokens(rank) * sums.stride;
   }

@@ -25,9 +25,9 @@ class Floor {
   struct Phase {
     std::size_t row_bytes;
     std::size_t stride;
-    std::size_t window_offset;
-    View rows;
-    View places;  ///< [round][most tokens][fan-out]
+    std::size_t shared_offset;      ///< Of the rows that peers write or read, in each rank's shared memory.
+    std::size_t rows_offset = 0;    ///< Of the tokens' own rows, in `own_`.
+    std::size_t places_offset = 0;  ///< Of [round][most tokens][fan-out], in `own_`.
   };
 
   struct Variant {
@@ -39,7 +39,8 @@ class Floor {
     const Phase* phase = nullptr;
   };
 
-  void prepare(Phase& phase);
+  void prepare(const Phase& phase);
+  RowArray shared_rows(const Phase& phase, int rank) const;
   std::vector<Variant> fastest(std::vector<Variant> variants, const Phase& phase, Stopwatch& stopwatch,
                                int passes) const;
   Trial trial(const std::vector<Variant>& sequence) const;
@@ -55,7 +56,10 @@ class Floor {
   int blocks_;
   Phase dispatch_;
   Phase combine_;
-  std::optional<Window> window_;
+  std::optional<Window> window_;  ///< Unless one rank serves all.
+  View own_;
+  std::byte* shared_base_ = nullptr;
+  std::size_t rank_stride_ = 0;
   Variant best_dispatch_{};
   Variant best_combine_{};
 };

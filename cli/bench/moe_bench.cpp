@@ -10,7 +10,9 @@
 namespace warpwire::bench {
 namespace {
 
-constexpr int kReplays = 11;
+constexpr int kGpuReplays = 11;
+// A CPU is seldom left alone.
+constexpr int kCpuReplays = 21;
 // A replay holds this many passes, or as many as fit in this time.
 constexpr int kMostPasses = 100;
 constexpr double kReplayUs = 15'000;
@@ -78,7 +80,7 @@ Result measure(Communicator& comm, const Config& config, int tokens, int blocks)
                          {[&](int pass) { rig.combine(routings[pass % sampled]); }},
                          {[&](int pass) { rig.combine(rig.dispatch(sample[pass % sampled])); }},
                          floor.round_trip()},
-                        passes, kReplays);
+                        passes, comm.backend() == "cpu" ? kCpuReplays : kGpuReplays);
 
   right &= rig.run_checked(rounds.size() - 1, patterns);
   const auto verdicts = all_gather<char>(comm, right && patterns.wrong_elements() == 0 ? 1 : 0);

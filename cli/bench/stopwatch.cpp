@@ -14,6 +14,11 @@ struct Interval {
 
 }  // namespace
 
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
 Stopwatch::Stopwatch(Communicator& comm)
     : comm_(comm),
       gate_(load_required(backend_of(comm), detail::bench_program(), "gate")),
@@ -35,24 +40,23 @@ std::vector<double> Stopwatch::measure(const std::vector<Trial>& trials, int pas
     graphs.push_back(trial.takes_part ? backend.capture(stream, queue_all) : [](Stream) {});
   }
 
+  const int runs = comm_.backend() != "cpu" && passes >= 50 ? 2 : 1;
   std::vector<std::vector<double>> samples(trials.size());
   for (int replay = -1; replay < replays; ++replay) {
     for (std::size_t i = 0; i < trials.size(); ++i) {
-      const double us = replay_us(graphs[i], trials[i].takes_part);
+      const double us = replay_us(graphs[i], trials[i].takes_part, runs);
       if (replay >= 0) samples[i].push_back(us / passes);
     }
   }
-  std::vector<double> medians;
-  for (std::vector<double>& times : samples) {
-    std::sort(times.begin(), times.end());
-    medians.push_back(times[times.size() / 2]);
-  }
+  std::vector<double> medians(samples.size());
+  std::ranges::transform(samples, medians.begin(), median);
   return medians;
 }
 
-double Stopwatch::replay_us(const detail::Graph& graph, bool takes_part) {
+double Stopwatch::replay_us(const detail::Graph& graph, bool takes_part, int runs) {
   comm_.barrier();
-  graph(comm_.stream());
+  // A GPU starts on a long graph of short kernels before all of it has been handed over, and then has to wait.
+  for (int run = 0; run < runs; ++run) graph(comm_.stream());
   comm_.barrier();
   const auto intervals =
       all_gather(comm_, takes_part ? download<Interval>(comm_, stamps_.data(), 1)[0] : Interval{UINT64_MAX, 0});

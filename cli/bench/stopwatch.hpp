@@ -7,6 +7,8 @@
 
 namespace warpwire::bench {
 
+double median(std::vector<double> values);
+
 /// Work to time. `queue(pass)` queues one pass of it on the communicator's stream.
 struct Trial {
   std::function<void(int pass)> queue;
@@ -25,7 +27,8 @@ class Stopwatch {
   std::vector<double> measure(const std::vector<Trial>& trials, int passes, int replays);
 
  private:
-  double replay_us(const detail::Graph& graph, bool takes_part);
+  /// Of the last of `runs` replays in a row.
+  double replay_us(const detail::Graph& graph, bool takes_part, int runs);
 
   Communicator& comm_;
   detail::KernelEntry gate_;

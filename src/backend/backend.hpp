@@ -82,6 +82,8 @@ struct LaunchShape {
   int blocks;
   int warps;
   std::size_t dynamic_shared_bytes = 0;
+  /// The kernel begins with `await_previous_kernel`, so its launch may overlap the end of the one before.
+  bool start_early = false;
 };
 
 /// Queues the captured work on a stream again.

@@ -22,8 +22,8 @@
 #else
 
 // A GPU's driver finds kernels by name.
-#define WW_PROGRAM_KERNEL \
-  extern "C" WW_KERNEL __launch_bounds__(::warpwire::target::kMaxWarps* ::warpwire::target::kWarpSize, 1)
+#define WW_PROGRAM_KERNEL_OF(warps) extern "C" WW_KERNEL __launch_bounds__((warps) * ::warpwire::target::kWarpSize, 1)
+#define WW_PROGRAM_KERNEL WW_PROGRAM_KERNEL_OF(::warpwire::target::kMaxWarps)
 // For a parameter that is passed on by reference, which would otherwise be copied to local memory.
 #define WW_IN_PLACE const __grid_constant__
 #define WW_PROGRAM(...)

@@ -17,6 +17,7 @@ struct Site {
 /// How rows are cut into pieces for warps. It changes the speed, and never the result.
 struct Cut {
   int pieces;  ///< In a row.
+  int parts;   ///< Of a token: those pieces, and in a dispatch whatever else travels with it.
   std::uint32_t piece_bytes;
   std::uint32_t staging_bytes;  ///< For each warp.
 };

@@ -35,6 +35,9 @@ struct Shape {
   int experts;
   int top_k;
   int fan_out;  ///< The most ranks that one token can reach.
+  /// slot * per_slot >> kPerSlotBits is slot / top_k, for the slots of up to 1,024 tokens.
+  std::uint32_t per_slot;
+  static constexpr int kPerSlotBits = 21;
   int capacity;
   int max_local_experts;
   std::uint32_t token_bytes;
@@ -54,15 +57,19 @@ struct alignas(8) Route {
   std::int32_t row;
 };
 
+struct alignas(16) LastDispatch {
+  std::uint64_t epoch;
+  // Received ids of this width are -1 from this row on.
+  std::int32_t rows;
+  std::int32_t id_bytes;
+};
+
 /// A rank's own memory of the protocol. It is on the device, so graphs and eager calls mix freely.
 struct State {
-  std::uint64_t dispatch_epoch;
+  LastDispatch last_dispatch;
   std::uint64_t combine_epoch;
   std::uint64_t blocks_staged;
   std::uint64_t blocks_finished;
-  /// Received ids are -1 from this row on, if they are still of this width.
-  std::int32_t dirty_rows;
-  std::int32_t dirty_id_bytes;
 };
 
 /// The control block, which depends on nothing but the number of ranks. All but `state` are arrays of mailboxes with
@@ -112,6 +119,7 @@ struct Layout {
                .results_read = carver.take(ranks * sizeof(std::uint64_t))};
     placements = carver.take(shape.experts * sizeof(Placement));
     routing = carver.take(RoutingOffsets(shape, rows / ranks).bytes);
+    expert_tally = carver.take(shape.experts * sizeof(std::int32_t));
     expert_rows = carver.take(ranks * shape.max_local_experts * sizeof(std::int32_t));
     expert_counts = carver.take(shape.max_local_experts * sizeof(std::int32_t));
     expert_offsets = carver.take((shape.max_local_experts + 1) * sizeof(std::int32_t));
@@ -127,8 +135,9 @@ struct Layout {
 
   ControlOffsets control{};
   std::size_t placements = 0;
-  std::size_t routing = 0;      ///< Of the last dispatch.
-  std::size_t expert_rows = 0;  ///< [source][max_local_experts]
+  std::size_t routing = 0;       ///< Of the last dispatch.
+  std::size_t expert_tally = 0;  ///< [experts]: this rank's tokens for each.
+  std::size_t expert_rows = 0;   ///< [source][max_local_experts]
   // What `Dispatched` shows.
   std::size_t expert_counts = 0;
   std::size_t expert_offsets = 0;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 
 #include "base/arithmetic.hpp"
 #include "moe_program.hpp"
@@ -15,15 +16,23 @@ constexpr std::uint32_t kDispatchStagingBytes = 4096;
 constexpr std::uint32_t kCombineStagingBytes = 6144;
 constexpr std::size_t kOtherSharedBytes = 16 << 10;
 
+constexpr std::size_t kFewestWarps = 8;
+constexpr std::size_t kBytesPerWarp = 8 << 10;
+
 struct Thresholds {
   std::size_t bytes_per_block;  ///< Less traffic than this does not pay for another block.
-  std::size_t bulk_bytes;       ///< From this much traffic in a block, the bulk path is the faster.
+  // The bulk path is the faster from so much traffic on, and up to so many blocks.
+  std::size_t bulk_bytes;
+  int bulk_blocks;
   std::uint32_t max_piece_bytes;
 };
 
 // A CPU thread takes tens of microseconds to wake, and streaming stores pay once the rows outgrow the cache.
-constexpr Thresholds kCpu{.bytes_per_block = 1 << 20, .bulk_bytes = 16 << 20, .max_piece_bytes = 1U << 30};
-constexpr Thresholds kGpu{.bytes_per_block = 2 << 10, .bulk_bytes = 2 << 20, .max_piece_bytes = 4096};
+constexpr Thresholds kCpu{
+    .bytes_per_block = 1 << 20, .bulk_bytes = 4 << 20, .bulk_blocks = INT_MAX, .max_piece_bytes = 1U << 30};
+// Bulk copies get more out of an SM, but nothing more out of the memory.
+constexpr Thresholds kGpu{
+    .bytes_per_block = 2 << 10, .bulk_bytes = 16 << 20, .bulk_blocks = 8, .max_piece_bytes = 4096};
 
 }  // namespace
 
@@ -55,11 +64,9 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
 }
 
 Schedule Scheduler::dispatch(int tokens) const {
-  // A rank with few tokens may still have many ids to blank and experts to count.
-  const std::size_t upkeep = std::size_t{4} * shape_.experts;
   const std::size_t row_bytes = shape_.token_bytes + shape_.scale_bytes + std::size_t{12} * shape_.top_k;
-  return schedule(dispatch_, {tokens, shape_.token_bytes, row_bytes * tokens * (shape_.fan_out + 1) + upkeep, 1,
-                              kDispatchStagingBytes});
+  return schedule(dispatch_, {tokens, shape_.token_bytes, row_bytes * tokens * (shape_.fan_out + 1),
+                              shape_.scale_bytes != 0 ? 2 : 1, kDispatchStagingBytes});
 }
 
 Schedule Scheduler::combine(int tokens, std::int64_t copied_rows) const {
@@ -80,18 +87,24 @@ Schedule Scheduler::schedule(const Kernels& kernels, const Job& job) const {
   const Thresholds& thresholds = on_cpu ? kCpu : kGpu;
   const auto blocks =
       static_cast<int>(std::clamp<std::size_t>(job.traffic_bytes / thresholds.bytes_per_block, 1, max_blocks_));
-  const bool bulk = kernels.bulk && (force_bulk_ || job.traffic_bytes / (on_cpu ? 1 : blocks) >= thresholds.bulk_bytes);
+  const bool bulk_pays = job.traffic_bytes >= thresholds.bulk_bytes && blocks <= thresholds.bulk_blocks;
+  const bool bulk = kernels.bulk && (force_bulk_ || bulk_pays);
 
-  // Rows are cut finely enough to give every warp a part, in whole rounds of 16 bytes a lane.
-  const int parts_wanted = blocks * warps_ / std::max(job.tokens, 1) - job.extra_parts;
-  const auto parts_allowed = static_cast<std::uint32_t>((1 << 30) / std::max(job.tokens, 1024));
-  const std::uint32_t pieces = std::min(parts_allowed, std::max(static_cast<std::uint32_t>(std::max(parts_wanted, 1)),
-                                                                divide_up(job.row_bytes, thresholds.max_piece_bytes)));
-  const std::uint32_t piece_bytes = round_up(divide_up(job.row_bytes, pieces), std::max(64, 16 * warp_size_));
-  const std::uint32_t staging_bytes = bulk && !on_cpu ? job.staging_bytes : 0;
-  return {bulk ? *kernels.bulk : kernels.vector,
-          {blocks, warps_, std::size_t{staging_bytes} * warps_},
-          {static_cast<int>(divide_up(job.row_bytes, piece_bytes)), piece_bytes, staging_bytes}};
+  // Rows are cut finely enough to give every warp a piece, in whole rounds of 16 bytes a lane.
+  const auto pieces_wanted = static_cast<std::uint32_t>(std::max(1, blocks * warps_ / std::max(job.tokens, 1)));
+  const auto pieces_allowed = static_cast<std::uint32_t>((1 << 30) / std::max(job.tokens, 1024));
+  const std::uint32_t fewest_pieces = divide_up(job.row_bytes, thresholds.max_piece_bytes);
+  const std::uint32_t piece_bytes =
+      round_up(divide_up(job.row_bytes, std::min(pieces_allowed, std::max(pieces_wanted, fewest_pieces))),
+               std::max(64, 16 * warp_size_));
+  const auto pieces = static_cast<int>(divide_up(job.row_bytes, piece_bytes));
+  const Cut cut{pieces, pieces + job.extra_parts, piece_bytes, bulk && !on_cpu ? job.staging_bytes : 0};
+
+  // A small block starts and syncs sooner.
+  const std::size_t parts_in_block = divide_up(static_cast<std::size_t>(job.tokens) * cut.parts, blocks);
+  const std::size_t warps_wanted = std::max({parts_in_block, job.traffic_bytes / blocks / kBytesPerWarp, kFewestWarps});
+  const auto warps = static_cast<int>(std::min<std::size_t>(warps_wanted, warps_));
+  return {bulk ? *kernels.bulk : kernels.vector, {blocks, warps, std::size_t{cut.staging_bytes} * warps, true}, cut};
 }
 
 }  // namespace warpwire::detail::moe

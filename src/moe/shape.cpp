@@ -49,6 +49,7 @@ Shape shape_of(int ranks, const MoeOptions& options) {
                     .experts = options.num_experts,
                     .top_k = options.top_k,
                     .fan_out = std::min(options.top_k, ranks),
+                    .per_slot = divide_up(1U << Shape::kPerSlotBits, static_cast<unsigned>(options.top_k)),
                     .capacity = ranks * options.max_tokens,
                     .max_local_experts = divide_up(options.num_experts, ranks),
                     .token_bytes = row_bytes(options.hidden, options.dtype),

@@ -1,0 +1,148 @@
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "bench/patterns.hpp"
+#include "support/process.hpp"
+#include "support/ranks.hpp"
+
+namespace warpwire::test {
+namespace {
+
+Outcome run_warpwire(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), WW_PROGRAM_PATH);
+  return Process(arguments).wait();
+}
+
+struct TemporaryFile {
+  explicit TemporaryFile(const std::string& contents) { std::ofstream(path) << contents; }
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+  ~TemporaryFile() { std::filesystem::remove(path); }
+
+  std::string path = std::filesystem::temp_directory_path() / ("warpwire " + detail::to_hex(detail::random_bytes(8)));
+};
+
+TEST(BenchMoe, JsonHasItsFieldsForThreadsAndProcesses) {
+  // Experts 0 and 1 are on rank 0, and 2 and 3 on rank 1, so these five tokens make seven rows.
+  const TemporaryFile log(
+      "{\"type\": \"meta\"}\n{\"topk_ids\": [0, 1]}\n{\"topk_ids\": [0, 3]}\n{\"topk_ids\": [2, -1]}\n"
+      "{\"topk_ids\": [3, 1]}\n{\"topk_ids\": [2, 2]}\n");
+  for (const char* last : {"--threads", "--layout=tokens"}) {
+    const Outcome outcome =
+        run_warpwire({"bench", "moe", "--backend", "cpu", "--ranks", "2", "--experts", "4", "--top-k", "2", "--hidden",
+                      "100", "--tokens", "1,2,50", "--routing", log.path, "--json", last});
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_EQ(outcome.err, "");
+    const auto report = nlohmann::json::parse(outcome.out);
+    EXPECT_EQ(report.at("backend"), "cpu");
+    EXPECT_EQ(report.at("ranks"), 2);
+    EXPECT_NE(report.at("device"), "");
+    ASSERT_EQ(report.at("results").size(), 3);
+    EXPECT_EQ(report["results"][2].at("tokens"), 50);
+    for (const auto& result : report["results"]) {
+      EXPECT_EQ(result.at("rows"), 7);
+      EXPECT_EQ(result.at("verified"), true);
+      for (const char* time : {"dispatch_us", "combine_us", "round_trip_us", "floor_us"}) EXPECT_GT(result.at(time), 0);
+    }
+  }
+}
+
+TEST(BenchMoe, EveryPresetAndDtypeIsExact) {
+  const std::vector<std::array<std::string, 3>> runs{
+      {"deepseek-v3", "fp8", "256 experts, top-8, hidden 7168"}, {"kimi-k2", "bf16", "384 experts, top-8, hidden 7168"},
+      {"qwen3-235b", "f16", "128 experts, top-8, hidden 4096"},  {"mixtral", "f32", "8 experts, top-2, hidden 4096"},
+      {"olmoe", "fp8", "64 experts, top-8, hidden 2048"},        {"gpt-oss", "fp4", "128 experts, top-4, hidden 2880"}};
+  for (const auto& [model, dtype, shape] : runs) {
+    const Outcome outcome =
+        run_warpwire({"bench", "moe", "--backend=cpu", "--ranks=2", "--tokens=2", "--model", model, "--dtype", dtype});
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    expect_mentions(outcome.out, {shape, dtype, "exact"});
+  }
+}
+
+TEST(BenchMoe, ItsCheckFindsOneWrongBit) {
+  on_ranks(1, [](Communicator& comm) {
+    bench::Patterns patterns(comm, 3);
+    const View rows = comm.allocate_local(300);
+    std::uint64_t wrong = 0;
+    for (const bench::Pattern pattern : {bench::Pattern::bytes, bench::Pattern::bf16}) {
+      patterns.fill({rows.data(), 100}, pattern, {5, 7, 9});
+      patterns.check({rows.data(), 100}, pattern, {5, 7, 9});
+      EXPECT_EQ(patterns.wrong_elements(), wrong);
+      rows.data<char>()[298] ^= 1;
+      patterns.check({rows.data(), 100}, pattern, {5, 7, 9});
+      EXPECT_EQ(patterns.wrong_elements(), ++wrong);
+    }
+  });
+}
+
+TEST(CommandLine, AWrongCallEndsWithTwoAndSaysWhatIsWrong) {
+  const TemporaryFile log("\n{\"topk_ids\": [1]}\n");
+  const std::vector<std::pair<std::vector<std::string>, std::string>> calls{
+      {{}, "subcommand"},
+      {{"bench", "moe", "--model", "gpt-9"}, "gpt-9"},
+      {{"bench", "moe", "--tokens", "4,0"}, "tokens=0"},
+      {{"bench", "moe", "--ranks", "73"}, "ranks=73"},
+      {{"bench", "moe", "--top-k", "33"}, "top_k=33"},
+      {{"bench", "moe", "--experts", "4"}, "8 distinct experts"},
+      {{"bench", "moe", "--nodes", "3"}, "3 nodes"},
+      {{"bench", "moe", "--routing", log.path}, "line 2"},
+      {{"bench", "moe", "--routing", log.path + "x"}, "ENOENT"},
+      {{"run", "-n", "2"}, "command"},
+      {{"run", "-n", "0", "--", "true"}, "0"},
+      {{"run", "-n", "2", "--", log.path + "x"}, "cannot run"}};
+  for (const auto& [arguments, phrase] : calls) {
+    const Outcome outcome = run_warpwire(arguments);
+    EXPECT_EQ(outcome.status, 2) << phrase;
+    EXPECT_EQ(outcome.out, "");
+    expect_mentions(outcome.err, {phrase});
+  }
+}
+
+TEST(CommandLine, AFailedRunEndsWithOne) {
+  const Outcome outcome =
+      run_warpwire({"bench", "moe", "--backend=cpu", "--ranks=2", "--tokens=1000000", "--hidden=1000000"});
+  EXPECT_EQ(outcome.status, 1);
+  expect_mentions(outcome.err, {"bytes are needed"});
+}
+
+TEST(Run, GivesEachRankItsPlaceAndItsArgumentsUntouched) {
+  const Outcome outcome = run_warpwire({"run", "-n", "2", "--nodes", "2", "--", "sh", "-c",
+                                        R"(echo "$WARPWIRE_RANK/$WARPWIRE_SIZE $WARPWIRE_NODE <$1><$2><$3>")", "sh",
+                                        "[a,b]", "", "--nodes; $x"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  expect_mentions(outcome.out, {"0/2 node0 <[a,b]><><--nodes; $x>", "1/2 node1 <[a,b]><><--nodes; $x>"});
+}
+
+bool is_running(int process) { return std::filesystem::exists("/proc/" + std::to_string(process)); }
+
+TEST(Run, EndsAllRanksAndTheirChildrenWhenOneFails) {
+  // Rank 0 ignores SIGTERM, and has a child of its own.
+  const char* script =
+      R"(if [ "$WARPWIRE_RANK" = 1 ]; then sleep 0.3; exit 7; fi; trap '' TERM; sleep 60 & echo $$ $!; wait)";
+  Outcome outcome;
+  EXPECT_LT(seconds_taken([&] { outcome = run_warpwire({"run", "-n", "2", "--", "sh", "-c", script}); }), 20);
+  EXPECT_EQ(outcome.status, 1);
+  expect_mentions(outcome.err, {"rank 1 exited with status 7"});
+  int rank = 0;
+  int child = 0;
+  ASSERT_TRUE(std::istringstream(outcome.out) >> rank >> child);
+  EXPECT_FALSE(is_running(rank));
+  EXPECT_FALSE(is_running(child));
+}
+
+TEST(Run, EndsItsRanksWhenItIsAskedToStop) {
+  const TemporaryFile ids("");
+  Process launcher({WW_PROGRAM_PATH, "run", "-n", "1", "--", "sh", "-c", R"(echo $$ > "$0"; exec sleep 60)", ids.path});
+  int rank = 0;
+  for (int tries = 0; tries < 1000 && !(std::ifstream(ids.path) >> rank); ++tries) sleep_seconds(0.01);
+  ASSERT_TRUE(is_running(rank));
+  kill(launcher.id(), SIGTERM);
+  EXPECT_EQ(launcher.wait().status, 1);
+  EXPECT_FALSE(is_running(rank));
+}
+
+}  // namespace
+}  // namespace warpwire::test

@@ -9,7 +9,7 @@ const MoeOptions kOptions{.num_experts = 4, .top_k = 2, .hidden = 32, .max_token
 
 class Cuda : public ::testing::Test {
   void SetUp() override {
-    if (!target().is_gpu()) GTEST_SKIP() << "it needs --target=cuda";
+    if (!under_test().is_gpu()) GTEST_SKIP() << "it needs --target=cuda";
   }
 };
 
@@ -94,7 +94,7 @@ TEST_F(Cuda, ClosingReleasesAKernelThatWaits) {
     MoeRig rig(comm, kOptions);
     if (comm.rank() == 0) {
       rig.dispatch(8);
-      EXPECT_LT(seconds_taken([&] { comm.close(); }), target().seconds(1));
+      EXPECT_LT(seconds_taken([&] { comm.close(); }), under_test().seconds(1));
       closed = true;
     }
     while (!closed) sleep_seconds(0.001);

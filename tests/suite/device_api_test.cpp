@@ -23,7 +23,7 @@ TEST(DeviceApi, ASignalIsNeverSeenBeforeTheGroupsWrites) {
     on_ranks(3, [&](Communicator& comm) {
       Kernels kernels(comm);
       const Window window = comm.allocate(1200);
-      kernels.run("signal_ring", {.window = window.handle(), .group = group, .rounds = target().scaled(500)});
+      kernels.run("signal_ring", {.window = window.handle(), .group = group, .rounds = under_test().scaled(500)});
       comm.synchronize();
       EXPECT_EQ(kernels.report(), 0);
     });
@@ -37,7 +37,7 @@ TEST(DeviceApi, BlocksMeetOnBarrierSlotsOfTheirOwn) {
       const Window window = comm.allocate(64);
       for (const Team team : {Team::world, Team::local, Team::world}) {
         kernels.run("barrier_rounds",
-                    {.window = window.handle(), .group = group, .team = team, .rounds = target().scaled(100)}, 3);
+                    {.window = window.handle(), .group = group, .team = team, .rounds = under_test().scaled(100)}, 3);
       }
       comm.synchronize();
       EXPECT_EQ(kernels.report(), 0);
@@ -77,7 +77,7 @@ TEST(DeviceApi, AWaitThatTimesOutSaysWhatItSawAndFailsInEveryThread) {
   on_ranks(2, [&](Communicator& patient) {
     Kernels loaded(patient);
     patient.barrier();
-    Communicator comm = connect(hasty, patient.rank(), 2, {.timeout = target().seconds(0.2)});
+    Communicator comm = connect(hasty, patient.rank(), 2, {.timeout = under_test().seconds(0.2)});
     Kernels kernels(comm);
     comm.barrier();
     if (comm.rank() == 1) {

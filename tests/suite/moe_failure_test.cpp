@@ -28,7 +28,7 @@ TEST(MoeFailure, TooManyTokensGivesBothNumbersAndThePeersAreToldAtOnce) {
       return;
     }
     EXPECT_LT(seconds_taken([&] { expect_peer_error([&] { round_trip(rig, 128); }, {1}, {"129 tokens"}); }),
-              target().seconds(2));
+              under_test().seconds(2));
   });
 }
 
@@ -52,7 +52,7 @@ TEST(MoeFailure, AnIdOutOfRangeIsNamedAndLeavesNothingToWorkOn) {
                   comm.rank() == 2 ? void(expect_error<InvalidArgument>(replay, phrases))
                                    : expect_peer_error(replay, {2}, phrases);
                 }),
-                target().seconds(2));
+                under_test().seconds(2));
       const std::size_t experts = rig.moe.local_experts().size();
       const std::size_t id_words = rig.moe.capacity() * 2 * (wide ? 2 : 1);
       EXPECT_EQ(peek(comm, got.count, 1)[0], 0);
@@ -67,18 +67,18 @@ TEST(MoeFailure, ARankThatNeverCallsIsNamedAndTheDeviceStaysUsable) {
   const auto hasty = detail::Invitation::on_this_host();
   on_ranks(4, [&](Communicator& patient) {
     MoeRig spare(patient, kOptions);
-    Communicator comm = connect(hasty, patient.rank(), 4, {.timeout = target().seconds(0.2)});
+    Communicator comm = connect(hasty, patient.rank(), 4, {.timeout = under_test().seconds(0.2)});
     MoeRig rig(comm, kOptions);
     if (comm.rank() != 2) {
       const double seconds = seconds_taken([&] {
         expect_peer_error([&] { round_trip(rig, 3); }, {2},
                           {"dispatch #1", "rank 2 did not arrive within", "expected epoch 1, saw 0"});
       });
-      EXPECT_GT(seconds, target().seconds(0.1));
-      EXPECT_LT(seconds, target().seconds(2));
+      EXPECT_GT(seconds, under_test().seconds(0.1));
+      EXPECT_LT(seconds, under_test().seconds(2));
     }
     patient.barrier();
-    EXPECT_LT(seconds_taken([&] { comm.close(); }), target().seconds(1));
+    EXPECT_LT(seconds_taken([&] { comm.close(); }), under_test().seconds(1));
     spare.round(Batch(kOptions, {3, 4, 5, 6}, 1));
   });
 }
@@ -93,7 +93,7 @@ TEST(MoeFailure, ARankThatLeavesBeforeCombineIsNamedAtOnce) {
                 expect_peer_error([&] { rig.combine(got), comm.synchronize(); }, {0},
                                   {"combine #1", "rank 0 closed or died"});
               }),
-              target().seconds(2));
+              under_test().seconds(2));
   });
 }
 

@@ -71,7 +71,7 @@ TEST(MoeShapes, BatchesOfSeveralTilesKeepTheirOrder) {
 }
 
 TEST(MoeShapes, TheStandardShapeIsExact) {
-  const int tokens = target().scaled(128);
+  const int tokens = under_test().scaled(128);
   check_rounds({.num_experts = 256,
                 .top_k = 8,
                 .hidden = 7168,
@@ -83,8 +83,8 @@ TEST(MoeShapes, TheStandardShapeIsExact) {
 
 TEST(MoeShapes, ATokenCanReachThirtyTwoOfManyRanks) {
   // A GPU runs at most 32 streams of one process at once.
-  const int ranks = target().is_gpu() ? 32 : kMaxLocalRanks;
-  std::vector<int> tokens(ranks, target().is_fiber() ? 0 : 2);
+  const int ranks = under_test().is_gpu() ? 32 : kMaxLocalRanks;
+  std::vector<int> tokens(ranks, under_test().is_fiber() ? 0 : 2);
   tokens.front() = tokens.back() = 3;
   check_rounds({.num_experts = 2 * ranks, .top_k = 32, .hidden = 16, .max_tokens = 3}, {tokens}, {},
                [&](int rank, int token, int slot) { return 2 * (ranks - 1 - (rank + token * 17 + slot * 5) % ranks); });
@@ -127,7 +127,7 @@ TEST(MoeShapes, EachRankGetsIdsOfItsOwnWidth) {
 
 TEST(MoeShapes, AnyBoundOnBlocksGivesTheSameBits) {
   for (const int blocks : {1, 2, 3, 7, 21, 100000}) {
-    const int hidden = target().name == "cpu" ? 16384 : 1024;  // A CPU adds a thread for each megabyte.
+    const int hidden = under_test().name == "cpu" ? 16384 : 1024;  // A CPU adds a thread for each megabyte.
     const MoeOptions options{
         .num_experts = 8, .top_k = 4, .hidden = hidden, .max_tokens = 40, .dtype = Dtype::f32, .blocks = blocks};
     // Two ranks' share of a small CPU is one block, so it gets as many units as a GPU has.

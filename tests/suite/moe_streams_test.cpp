@@ -47,7 +47,7 @@ TEST(MoeStreams, RoundsWithNoBarrierAndALateRankAreAllExact) {
     };
     comm.barrier();
 
-    for (int first = 0; first < target().scaled(1000); first += kRoundsAhead) {
+    for (int first = 0; first < under_test().scaled(1000); first += kRoundsAhead) {
       std::vector<Arrays> host(kRoundsAhead);
       for (int i = 0; i < kRoundsAhead; ++i) {
         const Batch batch = batch_of(first + i);
@@ -90,9 +90,9 @@ TEST(MoeStreams, RoundsWithNoBarrierAndALateRankAreAllExact) {
 }
 
 TEST(MoeStreams, OneBusyRankSendingToTwoExpertsIsExactEveryTime) {
-  const int tokens = target().is_fiber() ? 64 : 1024;
+  const int tokens = under_test().is_fiber() ? 64 : 1024;
   const MoeOptions options{
-      .num_experts = 16, .top_k = 2, .hidden = target().is_gpu() ? 2048 : 64, .max_tokens = tokens};
+      .num_experts = 16, .top_k = 2, .hidden = under_test().is_gpu() ? 2048 : 64, .max_tokens = tokens};
   const Batch batch(options, {tokens, tokens, tokens, tokens}, 1,
                     [](int rank, int, int slot) { return rank == 0 ? 5 + 4 * slot : -1; });
   on_ranks(4, [&](Communicator& comm) {
@@ -101,7 +101,7 @@ TEST(MoeStreams, OneBusyRankSendingToTwoExpertsIsExactEveryTime) {
     const View rows = on_device(comm, batch.received(comm.rank()).tokens);
     const View sums = on_device(comm, batch.sums(comm.rank()));
     comm.barrier();
-    for (int repeat = 0; repeat < target().scaled(1000); ++repeat) {
+    for (int repeat = 0; repeat < under_test().scaled(1000); ++repeat) {
       rig.kernels.fill(got.tokens, rows.nbytes(), 0xee);
       rig.kernels.fill(rig.out, sums.nbytes(), 0xee);
       const Dispatched again = rig.dispatch(tokens);
@@ -127,7 +127,7 @@ TEST(MoeStreams, ARepeatedCombineWaitsForTheLastOnesReaders) {
     const std::array results{on_device(comm, batches[0].results(me)), on_device(comm, batches[1].results(me))};
     const std::array sums{on_device(comm, batches[0].sums(me)), on_device(comm, batches[1].sums(me))};
     comm.barrier();
-    for (int repeat = 0; repeat < target().scaled(200); ++repeat) {
+    for (int repeat = 0; repeat < under_test().scaled(200); ++repeat) {
       const View& y = results[repeat % 2];
       rig.moe.combine({y.data(), static_cast<std::int64_t>(y.nbytes() / rig.result_bytes)}, got, rig.out);
       rig.kernels.compare(rig.out, sums[repeat % 2].data(), sums[repeat % 2].nbytes());
@@ -203,7 +203,7 @@ TEST(MoeStreams, AnExchangeMayBeDroppedWhileItsKernelWaits) {
     comm.barrier();
     if (comm.rank() == 1) sleep_seconds(0.1);
     rig.combine(rig.dispatch(8, *stream), *stream);
-    EXPECT_LT(seconds_taken([&] { rig.moe.close(); }), target().seconds(0.09));
+    EXPECT_LT(seconds_taken([&] { rig.moe.close(); }), under_test().seconds(0.09));
     comm.synchronize(*stream);
     rig.expect_sums(batch);
   });

@@ -48,11 +48,11 @@ TEST(Processes, ARankKilledInsideDispatchIsNamedAtOnce) {
     std::jthread killer;
     if (comm.rank() == 2) killer = std::jthread([] { sleep_seconds(0.2), raise(SIGKILL); });
     // Rank 3 comes late, so rank 2 has posted its counts and is waiting when it dies.
-    if (comm.rank() == 3) sleep_seconds(target().is_gpu() ? 1.5 : 0.5);
+    if (comm.rank() == 3) sleep_seconds(under_test().is_gpu() ? 1.5 : 0.5);
     const double seconds = seconds_taken([&] {
       expect_peer_error([&] { rig.dispatch(16), comm.synchronize(); }, {2}, {"dispatch #2", "rank 2 closed or died"});
     });
-    EXPECT_LT(seconds, target().seconds(5));
+    EXPECT_LT(seconds, under_test().seconds(5));
     comm.close();
     check_rounds(kOptions, {{16}});
   });

@@ -201,16 +201,16 @@ TEST(Windows, AHundredCyclesLeakNoDescriptorThreadOrAddressSpace) {
   for (int i = 0; i < 5; ++i) cycle();
   sleep_seconds(0.02);
   const Holdings before;
-  const int cycles = target().slow && target().is_gpu() ? 10 : 100;
+  const int cycles = under_test().slow && under_test().is_gpu() ? 10 : 100;
   for (int i = 0; i < cycles; ++i) cycle();
   sleep_seconds(0.02);
   const Holdings after;
   EXPECT_EQ(after.descriptors, before.descriptors);
   EXPECT_EQ(after.threads, before.threads);
   // A GPU's addresses come out of a large reservation, so there it is their reuse that shows they were given back.
-  if (target().is_gpu()) {
+  if (under_test().is_gpu()) {
     EXPECT_LT(std::ssize(bases), cycles);
-  } else if (!target().slow) {
+  } else if (!under_test().slow) {
     // The windows alone would be 1,600 MiB. The rest allows for malloc's arenas.
     EXPECT_LT((after.address_pages - before.address_pages) * getpagesize(), std::int64_t{400} << 20);
   }

@@ -87,7 +87,7 @@ class Kernels {
   std::uint64_t report() { return report(1)[0]; }
 
  private:
-  static int blocks_for(std::size_t bytes) { return target().is_gpu() && bytes > 4096 ? 256 : 1; }
+  static int blocks_for(std::size_t bytes) { return under_test().is_gpu() && bytes > 4096 ? 256 : 1; }
   detail::KernelEntry entry(const char* name) { return load_required(backend_of(comm_), detail::test_program(), name); }
 
   Communicator& comm_;

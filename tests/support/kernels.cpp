@@ -160,7 +160,8 @@ WW_PROGRAM_KERNEL void group_calls(Arguments a) {
   wrong += warp.index() * kWarpSize + lane != block.rank() || warp.count() * warp.size() != block.size();
   auto* words = static_cast<std::uint64_t*>(a.to);
   if (block.rank() == block.size() - 1) words[1 + block.index()] = a.value;
-  if (block.is_last(words)) {
+  if (const auto departure = block.depart(words, block.index() != 3); departure.last) {
+    wrong += departure.all_ok != (block.count() <= 3);
     for (int i = 0; i < block.count(); ++i) wrong += words[1 + i] != a.value;
     if (block.rank() == 0) target::add_release<Scope::device>(a.report + 1, std::uint64_t{1});
   }

@@ -6,7 +6,7 @@
 #include "support/target.hpp"
 
 int main(int argc, char** argv) {
-  using warpwire::test::target;
+  using warpwire::test::under_test;
   constexpr int kSkipped = 77;
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("WARPWIRE_INTERFACE", "lo", 1);
@@ -14,9 +14,9 @@ int main(int argc, char** argv) {
   bool optional = false;
   for (const std::string_view argument : std::span(argv + 1, argv + argc)) {
     if (argument.starts_with("--target=")) {
-      target().name = argument.substr(argument.find('=') + 1);
+      under_test().name = argument.substr(argument.find('=') + 1);
     } else if (argument == "--slow") {
-      target().slow = true;
+      under_test().slow = true;
     } else if (argument == "--optional") {
       optional = true;
     } else {
@@ -25,9 +25,9 @@ int main(int argc, char** argv) {
     }
   }
   try {
-    target().make_backend({});
+    under_test().make_backend({});
   } catch (const warpwire::Error& error) {
-    std::cout << "The target " << target().name << " is missing: " << error.what() << '\n';
+    std::cout << "The target " << under_test().name << " is missing: " << error.what() << '\n';
     return optional && dynamic_cast<const warpwire::Unsupported*>(&error) != nullptr ? kSkipped : 1;
   }
   const int status = RUN_ALL_TESTS();

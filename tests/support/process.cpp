@@ -63,9 +63,9 @@ Outcome Process::wait() {
 
 std::vector<Outcome> rerun_as_processes(int ranks) {
   const auto& info = *::testing::UnitTest::GetInstance()->current_test_info();
-  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe"), "--target=" + target().name,
+  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe"), "--target=" + under_test().name,
                                    std::string("--gtest_filter=") + info.test_suite_name() + "." + info.name()};
-  if (target().slow) command.emplace_back("--slow");
+  if (under_test().slow) command.emplace_back("--slow");
   const auto invitation = detail::Invitation::on_this_host();
   std::list<Process> processes;
   for (int rank = 0; rank < ranks; ++rank)

@@ -20,7 +20,7 @@ void in_threads(int count, const std::function<void(int)>& body) {
 Communicator connect(const detail::Invitation& invitation, int rank, int size, const RankOptions& options) {
   detail::CommSetup setup{
       invitation, rank, size, {.timeout = options.timeout}, [](const detail::BackendChoice& choice) {
-        return target().make_backend(choice);
+        return under_test().make_backend(choice);
       }};
   if (options.customise) options.customise(setup);
   return Communicator(detail::CommState::create(setup));

@@ -14,7 +14,7 @@
 namespace warpwire::test {
 
 struct RankOptions {
-  double timeout = target().seconds(20);
+  double timeout = under_test().seconds(20);
   /// May change a rank's setup before it connects.
   std::function<void(detail::CommSetup&)> customise{};
 };

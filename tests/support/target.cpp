@@ -49,11 +49,11 @@ std::unique_ptr<detail::Backend> Target::make_backend(const detail::BackendChoic
 }
 
 std::unique_ptr<detail::Backend> make_roomy_backend(const detail::BackendChoice& choice) {
-  if (target().name != "cpu") return target().make_backend(choice);
+  if (under_test().name != "cpu") return under_test().make_backend(choice);
   return std::make_unique<RetargetedBackend>(1, detail::moe_program().host, detail::test_program().host);
 }
 
-Target& target() {
+Target& under_test() {
   static Target chosen;
   return chosen;
 }

@@ -22,7 +22,7 @@ struct Target {
   std::unique_ptr<detail::Backend> make_backend(const detail::BackendChoice& choice) const;
 };
 
-Target& target();
+Target& under_test();
 
 /// The target's backend, but on the CPU with 21 compute units however many cores there are.
 std::unique_ptr<detail::Backend> make_roomy_backend(const detail::BackendChoice& choice);

@@ -37,6 +37,7 @@ WW_DEVICE void floor_by_mover(const FloorArguments& floor) {
   std::byte** places = lists[warp.index()];
   RowMover<kPath> mover(floor.staging_bytes);
   mover.begin();
+  WW_NO_UNROLL
   for (std::uint32_t index = Item::first(); index < floor.items; index += Item::step()) {
     const Item item(floor, index);
     int count = 0;
@@ -66,6 +67,7 @@ WW_DEVICE void floor_spread(const FloorArguments& floor) {
   constexpr std::uint32_t kWarpBytes = 16 * kWarpSize;
   const Warp warp;
   const std::uint32_t own = 16 * warp.rank();
+  WW_NO_UNROLL
   for (std::uint32_t index = Item::first(); index < floor.items; index += Item::step()) {
     const Item item(floor, index);
     const std::uint32_t my_place = item.place(floor, warp.rank());
@@ -73,11 +75,12 @@ WW_DEVICE void floor_spread(const FloorArguments& floor) {
     Bytes16 values[kVectors];
     WW_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      if (static_cast<int>(v * kWarpBytes) < rest)
-        values[v] = target::load16<kReuse>(item.row(floor) + own + v * kWarpBytes);
+      values[v] =
+          target::load16<kReuse>(item.row(floor) + own + v * kWarpBytes, static_cast<int>(v * kWarpBytes) < rest);
     }
     std::byte* base = floor.window + item.start + own;
     int first = 0;
+    WW_NO_UNROLL
     do {
       WW_UNROLL
       for (int i = 0; i < kPlacesAtOnce; ++i) {
@@ -106,11 +109,12 @@ WW_DEVICE void floor_gather(const FloorArguments& floor) {
     const bool inside = item.start + own < floor.row_bytes;
     const std::byte* base = floor.window + item.start + own;
     std::byte* to = item.row(floor) + own;
-    Bytes16 values[kPlacesAtOnce] = {};
+    const int count = warp.tally(my_place != kNoPlace).total;
+    Bytes16 values[kPlacesAtOnce];
     WW_UNROLL
     for (int i = 0; i < kPlacesAtOnce; ++i) {
       const std::uint32_t place = warp.shuffle(my_place, i);
-      if (place != kNoPlace && inside) values[i] = target::load16<kReuse>(base + place * kLineBytes);
+      values[i] = target::load16<kReuse>(base + place * kLineBytes, i < count && inside);
     }
     // The next places load while these rows do.
     index += Item::step();
@@ -118,7 +122,9 @@ WW_DEVICE void floor_gather(const FloorArguments& floor) {
     if (index < floor.items) my_place = item.place(floor, warp.rank());
     target::VectorSum<Bfloat16> sum;
     WW_UNROLL
-    for (const Bytes16& value : values) sum.add(value);
+    for (int i = 0; i < kPlacesAtOnce; ++i) {
+      if (i < count) sum.add(values[i]);
+    }
     if (inside) target::store16<kReuse>(to, sum.rounded());
   }
 }

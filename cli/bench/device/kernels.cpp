@@ -69,6 +69,7 @@ WW_PROGRAM_KERNEL void spread_1(FloorArguments floor) { floor_spread<1, Reuse::l
 WW_PROGRAM_KERNEL void spread_3(FloorArguments floor) { floor_spread<3, Reuse::likely>(floor); }
 WW_PROGRAM_KERNEL void spread_3_once(FloorArguments floor) { floor_spread<3, Reuse::unlikely>(floor); }
 WW_PROGRAM_KERNEL void spread_5(FloorArguments floor) { floor_spread<5, Reuse::likely>(floor); }
+WW_PROGRAM_KERNEL_OF(8) void spread_15(FloorArguments floor) { floor_spread<15, Reuse::likely>(floor); }
 WW_PROGRAM_KERNEL void gather(FloorArguments floor) { floor_gather<Reuse::likely>(floor); }
 WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<Reuse::unlikely>(floor); }
 #endif

@@ -19,6 +19,8 @@ struct KernelEntry {
   void* function = nullptr;
   /// Host targets only: runs one block of `function` on the calling thread.
   void (*run_block)(void* function, void* const* arguments, BlockPlace place) = nullptr;
+  /// Whether `await_previous_kernel` does anything in the code that was loaded.
+  bool can_start_early = false;
 };
 
 struct KernelArgument {

@@ -64,20 +64,35 @@ struct Block {
   /// Syncs, and tells whether every thread passed true.
   WW_DEVICE bool all(bool value) const { return target::block_all(value); }
 
-  /// True in the one block that makes this call last, which then sees all that the others did before theirs.
-  /// Nothing waits. `counter` is a word of this rank's device memory that starts at 0, and is left so.
-  WW_DEVICE bool is_last(std::uint64_t* counter) const {
+  struct Departure {
+    bool last;    ///< True in the one block that departed last, which sees all that the others did before.
+    bool all_ok;  ///< In that block, whether every block passed true.
+  };
+  /// Each block of the kernel calls it once for a counter, and none waits. All threads of a block pass the same `ok`.
+  /// `counter` is a word of this rank's device memory that starts at 0, and is left so.
+  WW_DEVICE Departure depart(std::uint64_t* counter, bool ok = true) const {
+    constexpr std::uint64_t kOneFailure = std::uint64_t{1} << 32;
     sync();
-    bool last = true;
-    if (rank() == 0 && count() > 1) {
-      // Releases this block's accesses to, and acquires those of, the same addition in the other blocks.
-      const std::uint64_t earlier = target::fetch_add_acq_rel<Scope::device>(counter, std::uint64_t{1});
-      last = earlier + 1 == static_cast<std::uint64_t>(count());
-      if (last) *counter = 0;
-    }
-    return all(last);
+    if (count() == 1) return {true, ok};
+    const std::uint64_t mine = ok ? 1 : 1 + kOneFailure;
+    // Releases this block's accesses to, and acquires those of, the same addition in the other blocks.
+    const std::uint64_t total = rank() == 0 ? target::fetch_add_acq_rel<Scope::device>(counter, mine) + mine : 0;
+    if (!all(rank() != 0 || total % kOneFailure == static_cast<std::uint64_t>(count()))) return {false, false};
+    if (rank() == 0) *counter = 0;
+    return {true, all(total < kOneFailure)};
   }
 };
+
+/// Shares [0, count) out among a group's threads. An index always falls to the same thread.
+template <class Group, class Body>
+WW_DEVICE void for_each(Group group, int count, Body body) {
+  // Such loops mostly run once, and unrolling them would only crowd the instruction cache.
+  WW_NO_UNROLL
+  for (int i = group.rank(); i < count; i += group.size()) body(i);
+}
+
+/// Adds to a word of this rank's device memory, atomically and with no ordering.
+using target::device_add;
 
 // Atomic among a block's threads, on WW_SHARED memory.
 using target::shared_add;

@@ -26,6 +26,7 @@ struct Fault {
 template <std::size_t kSize>
 WW_DEVICE void copy_text(char (&to)[kSize], const char* from) {
   std::size_t at = 0;
+  WW_NO_UNROLL
   for (; at + 1 < kSize && from[at] != 0; ++at) to[at] = from[at];
   to[at] = 0;
 }
@@ -64,6 +65,7 @@ WW_DEVICE bool until_at_least(const detail::CommHandle& comm, const std::uint64_
                               int peer, Operation operation, std::uint64_t& seen) {
   auto stop = detail::FaultKind::none;
   std::uint64_t start_ns = 0;
+  WW_NO_UNROLL
   for (std::uint64_t polls = 1;; ++polls) {
     // Acquire: pairs with the release of the signal, post or arrival that wrote the word.
     seen = target::load_acquire<Scope::system>(word);

@@ -94,7 +94,11 @@ class CudaBackend : public Backend {
 
   std::optional<KernelEntry> load(const Program& program, const char* kernel) override {
     const auto function = gpu_.function(program, kernel);
-    return function ? std::optional(KernelEntry{*function}) : std::nullopt;
+    if (!function) return std::nullopt;
+    const ContextScope scope(gpu_.context());
+    int architecture = 0;
+    WW_CUDA(cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, *function);
+    return KernelEntry{.function = *function, .can_start_early = architecture >= 90};
   }
 
   KernelEntry adopt(KernelEntry kernel) override {
@@ -110,9 +114,20 @@ class CudaBackend : public Backend {
     std::array<void*, kMaxKernelArguments> values{};
     for (std::size_t i = 0; i < arguments.size(); ++i) values[i] = arguments[i].value;
     const ContextScope scope(gpu_.context());
-    WW_CUDA(cuLaunchKernel, static_cast<CUfunction>(kernel.function), shape.blocks, 1, 1,
-            shape.warps * device().warp_size, 1, 1, static_cast<unsigned>(shape.dynamic_shared_bytes), native(stream),
-            values.data(), nullptr);
+    CUlaunchAttribute early{};
+    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(shape.blocks),
+                                .gridDimY = 1,
+                                .gridDimZ = 1,
+                                .blockDimX = static_cast<unsigned>(shape.warps * device().warp_size),
+                                .blockDimY = 1,
+                                .blockDimZ = 1,
+                                .sharedMemBytes = static_cast<unsigned>(shape.dynamic_shared_bytes),
+                                .hStream = native(stream),
+                                .attrs = &early,
+                                .numAttrs = shape.start_early && kernel.can_start_early ? 1U : 0U};
+    WW_CUDA(cuLaunchKernelEx, &config, static_cast<CUfunction>(kernel.function), values.data(), nullptr);
     if (stream != *stream_) foreign_work_.note(stream);
   }
 

@@ -34,7 +34,7 @@ namespace warpwire::detail::cuda {
   X(cuGraphUpload)                          \
   X(cuInit)                                 \
   X(cuKernelGetFunction)                    \
-  X(cuLaunchKernel)                         \
+  X(cuLaunchKernelEx)                       \
   X(cuMemAddressFree)                       \
   X(cuMemAddressReserve)                    \
   X(cuMemAllocAsync)                        \

@@ -40,7 +40,7 @@ class Combine {
       mover_.finish();
     }
     State& state = workspace_.state();
-    if (!block_.is_last(&state.blocks_finished)) return;
+    if (!block_.depart(&state.blocks_finished).last) return;
     workspace_.post_to_all(control().results_read, epoch_);
     if (block_.rank() == 0) state.combine_epoch = epoch_;
   }
@@ -66,9 +66,9 @@ class Combine {
     if (arguments_.y != shown) {
       const bool free = workspace_.await_all(control().results_read, epoch_ - 1, operation());
       if (free) copy_by_all(mover_, arguments_.y, shown, static_cast<std::size_t>(header_.count) * results_.row_bytes);
-      posts = block_.is_last(&workspace_.state().blocks_staged);
-      // Another block may have failed, and then rows are missing.
-      if (!block_.all(free && !workspace_.comm.failed())) return false;
+      const Block::Departure departure = block_.depart(&workspace_.state().blocks_staged, free);
+      if (!free) return false;
+      posts = departure.last && departure.all_ok;
     }
     if (posts) workspace_.post_to_all(control().results_ready, epoch_, tag());
     return true;
@@ -104,41 +104,64 @@ WW_DEVICE const Route* routes_of(const CombineArguments& arguments, int token) {
 }
 
 /// Each warp sums pieces of tokens, over their routes in order.
-template <class T, RowPath kPath>
-WW_DEVICE void sum_rows(const CombineArguments& arguments, const Workspace& workspace, RowMover<kPath>& mover,
-                        CombineShared& shared) {
-  const Warp warp;
-  const Shape& shape = workspace.shape;
-  const Cut& cut = arguments.cut;
-  const std::byte** places = shared.places[warp.index()];
-  const Span pieces = Span::share_of(arguments.tokens * cut.pieces);
-  for (int piece = pieces.begin + warp.index(); piece < pieces.end; piece += warp.count()) {
-    const int token = piece / cut.pieces;
-    const std::uint32_t start = (piece - token * cut.pieces) * cut.piece_bytes;
-    int count = 0;
-    for (int first = 0; first < shape.fan_out; first += kWarpSize) {
-      const int i = first + warp.rank();
-      const Route route = i < shape.fan_out ? routes_of(arguments, token)[i] : Route{-1, 0};
-      if (route.rank >= 0) {
-        places[i] = workspace.at<std::byte>(route.rank, workspace.layout.results + start,
-                                            static_cast<std::size_t>(route.row) * shape.result_bytes);
+template <class T>
+class RowSummer {
+ public:
+  /// The first piece's routes load while the kernel waits for the peers.
+  WW_DEVICE RowSummer(const CombineArguments& arguments, CombineShared& shared)
+      : arguments_(arguments),
+        places_(shared.places[Warp{}.index()]),
+        pieces_(Span::share_of(arguments.tokens * arguments.cut.pieces)),
+        piece_(pieces_.begin + Warp{}.index()),
+        route_(route_of_piece(Warp{}.rank())) {}
+
+  template <RowPath kPath>
+  WW_DEVICE void operator()(const Workspace& workspace, RowMover<kPath>& mover) {
+    const Warp warp;
+    const Shape& shape = workspace.shape;
+    const Cut& cut = arguments_.cut;
+    WW_NO_UNROLL
+    while (piece_ < pieces_.end) {
+      const int token = piece_ / cut.pieces;
+      const std::uint32_t start = (piece_ - token * cut.pieces) * cut.piece_bytes;
+      int count = 0;
+      WW_NO_UNROLL
+      for (int i = warp.rank(); i - warp.rank() < shape.fan_out; i += kWarpSize) {
+        const Route route = i < kWarpSize ? route_ : route_of_piece(i);
+        if (route.rank >= 0) {
+          places_[i] = workspace.at<std::byte>(route.rank, workspace.layout.results + start,
+                                               static_cast<std::size_t>(route.row) * shape.result_bytes);
+        }
+        count += warp.tally(route.rank >= 0).total;
       }
-      count += warp.tally(route.rank >= 0).total;
+      piece_ += warp.count();
+      route_ = route_of_piece(warp.rank());
+      warp.sync();
+      mover.template sum<T>(places_, count,
+                            arguments_.out + static_cast<std::size_t>(token) * shape.result_bytes + start,
+                            lesser(cut.piece_bytes, shape.result_bytes - start));
+      warp.sync();
     }
-    warp.sync();
-    mover.template sum<T>(places, count, arguments.out + static_cast<std::size_t>(token) * shape.result_bytes + start,
-                          lesser(cut.piece_bytes, shape.result_bytes - start));
-    warp.sync();
   }
-}
+
+ private:
+  WW_DEVICE Route route_of_piece(int index) const {
+    if (piece_ >= pieces_.end || index >= arguments_.site.shape.fan_out) return {-1, 0};
+    return routes_of(arguments_, piece_ / arguments_.cut.pieces)[index];
+  }
+
+  const CombineArguments& arguments_;
+  const std::byte** places_;
+  const Span pieces_;
+  int piece_;
+  Route route_;
+};
 
 template <class T, RowPath kPath>
 WW_DEVICE void combine_rows(const CombineArguments& arguments) {
   WW_SHARED CombineShared shared;
   const Results results{"combine", arguments.site.layout.results, arguments.site.shape.result_bytes, 0};
-  Combine<kPath>(arguments, results).run([&](const Workspace& workspace, RowMover<kPath>& mover) {
-    sum_rows<T>(arguments, workspace, mover, shared);
-  });
+  Combine<kPath>(arguments, results).run(RowSummer<T>(arguments, shared));
 }
 
 /// Each slot fetches its one value from its expert's rank.

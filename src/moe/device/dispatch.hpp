@@ -20,7 +20,6 @@ struct CountMessage {
 struct DispatchShared {
   Plan plan;
   SendLists lists;
-  Histogram histogram;
   std::uint32_t received_rows;
 };
 
@@ -33,30 +32,30 @@ class Dispatch {
         workspace_(arguments.site),
         planner_(workspace_, shared.plan, ids(), arguments.tokens),
         parts_(Span::share_of(arguments.tokens * parts_per_token())),
-        epoch_(workspace_.state().dispatch_epoch + 1) {}
+        before_(workspace_.state().last_dispatch) {}
 
   WW_DEVICE void run() {
     // The flag loads while the ids do.
     const bool healthy = !workspace_.comm.failed();
+    if (block_.index() == 0) clear_expert_tally(workspace_);
+    clear_counts();
     bool ok = planner_.count_rows(parts_.begin / parts_per_token(), operation()) && block_.all(healthy);
-    if (ok) {
-      if (block_.index() == 0) post_counts();
-      // This hides the time that the counts take to travel.
-      count_experts(shared_.histogram, expert_pass(0), ids(), arguments_.tokens, shape().top_k);
-      ok = await_counts();
-    }
+    if (ok && block_.index() == 0) post_counts();
+    ok = ok && await_counts();
     if (ok) {
       send_rows();
-      send_all_expert_counts();
       blank_unused_rows();
     }
-    if (!block_.is_last(&workspace_.state().blocks_finished)) return;
+    const Block::Departure departure = block_.depart(&workspace_.state().blocks_finished, ok);
+    if (!departure.last) return;
 
-    // Another block may have failed, and then rows are missing.
-    ok = block_.all(ok && !workspace_.comm.failed());
-    if (ok) workspace_.post_to_all(layout().control.rows_sent, epoch_);
-    ok = ok && workspace_.await_all(layout().control.rows_sent, epoch_, operation());
-    ok ? total_expert_counts(workspace_, shared_.histogram, arguments_.site.local_experts) : leave_empty();
+    if (departure.all_ok) announce_rows();
+    ok = departure.all_ok && workspace_.await_all(layout().control.rows_sent, epoch(), operation());
+    if (!ok) {
+      leave_empty();
+    } else if (Warp{}.index() == 0) {
+      total_expert_counts(workspace_, arguments_.site.local_experts);
+    }
     if (block_.rank() == 0) record_round(ok ? static_cast<std::int32_t>(shared_.received_rows) : 0);
   }
 
@@ -64,39 +63,42 @@ class Dispatch {
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
   WW_DEVICE const Layout& layout() const { return workspace_.layout; }
   WW_DEVICE Ids ids() const { return {arguments_.ids, arguments_.id_bytes}; }
-  WW_DEVICE Operation operation() const { return {"dispatch", epoch_}; }
-  WW_DEVICE int parts_per_token() const { return arguments_.cut.pieces + 1; }
+  WW_DEVICE std::uint64_t epoch() const { return before_.epoch + 1; }
+  WW_DEVICE Operation operation() const { return {"dispatch", epoch()}; }
+  WW_DEVICE int parts_per_token() const { return arguments_.cut.parts; }
 
   WW_DEVICE std::uint32_t call_flags() const {
     const std::uint32_t weights = arguments_.weights != nullptr ? CountMessage::kWeights : CountMessage::kNoWeights;
     return (arguments_.received_id_bytes == 8 ? CountMessage::kWideIds : 0) | (arguments_.tokens > 0 ? weights : 0);
   }
 
+  WW_DEVICE void clear_counts() {
+    for_each(block_, shape().ranks, [&](int rank) { shared_.plan.first_row[rank] = 0; });
+    if (block_.rank() == 0) shared_.received_rows = 0;
+  }
+
   /// Tells every rank how many rows go to each. The stream has finished with the last dispatch's rows by now, so this
-  /// is also the credit to overwrite them.
+  /// is also the credit to overwrite them. To this rank's other blocks it says that the tally has been cleared.
   WW_DEVICE void post_counts() const {
     const int ranks = shape().ranks;
-    for (int i = block_.rank(); i < ranks * ranks; i += block_.size()) {
+    for_each(block_, ranks * ranks, [&](int i) {
       const int destination = i % ranks;
       workspace_.at<Mailbox>(i / ranks, layout().control.counts, workspace_.comm.rank() * ranks + destination)
-          ->post(epoch_, shared_.plan.rows[destination] | call_flags());
-    }
+          ->post(epoch(), shared_.plan.rows[destination] | call_flags());
+    });
   }
 
   /// Lower ranks' rows come first on each destination, which makes the rows dense and their order fixed.
   WW_DEVICE bool await_counts() {
     const int ranks = shape().ranks;
     const int me = workspace_.comm.rank();
-    for (int rank = block_.rank(); rank < ranks; rank += block_.size()) shared_.plan.first_row[rank] = 0;
-    if (block_.rank() == 0) shared_.received_rows = 0;
-    block_.sync();
     bool ok = true;
-    for (int i = block_.rank(); ok && i < ranks * ranks; i += block_.size()) {
+    for_each(block_, ranks * ranks, [&](int i) {
       const int source = i / ranks;
       const int destination = i % ranks;
-      if (source >= me && destination != me) continue;
-      const Post post =
-          workspace_.comm.wait_post(*workspace_.mine<Mailbox>(layout().control.counts, i), source, epoch_, operation());
+      if (!ok || (source >= me && destination != me)) return;
+      const Post post = workspace_.comm.wait_post(*workspace_.mine<Mailbox>(layout().control.counts, i), source,
+                                                  epoch(), operation());
       ok = post.arrived && agrees_on_weights(source, post.message);
       const std::uint32_t rows = post.message & CountMessage::kRows;
       if (source < me) shared_add(&shared_.plan.first_row[destination], rows);
@@ -104,7 +106,7 @@ class Dispatch {
         shared_add(&shared_.received_rows, rows);
         shared_.lists.id_bytes[source] = (post.message & CountMessage::kWideIds) != 0 ? 8 : 4;
       }
-    }
+    });
     return block_.all(ok);
   }
 
@@ -122,10 +124,12 @@ class Dispatch {
     const Warp warp;
     TokenSender<kPath> sender(workspace_, arguments_, shared_.lists);
     const int tile_parts = kTileTokens * parts_per_token();
+    WW_NO_UNROLL
     for (int begin = parts_.begin; begin < parts_.end;) {
       const int tile = begin / tile_parts;
       const int end = lesser(parts_.end, (tile + 1) * tile_parts);
       planner_.visit(tile, begin == parts_.begin, operation());
+      WW_NO_UNROLL
       for (int part = begin + warp.index(); part < end; part += warp.count()) {
         const int token = part / parts_per_token();
         sender.send(token, part - token * parts_per_token(), planner_.routes_of(token, sender.routes()));
@@ -135,26 +139,15 @@ class Dispatch {
     sender.finish();
   }
 
-  /// The blocks share out the experts, and each takes its own in as many passes as they need.
-  WW_DEVICE Span expert_pass(int pass) const {
-    const Span own = Span::share_of(shape().experts);
-    const int begin = own.begin + pass * Histogram::kExperts;
-    return {begin, lesser(own.end, begin + Histogram::kExperts)};
-  }
-
-  WW_DEVICE void send_all_expert_counts() {
-    send_expert_counts(workspace_, shared_.histogram, expert_pass(0));
-    for (int pass = 1; !expert_pass(pass).empty(); ++pass) {
-      block_.sync();
-      count_experts(shared_.histogram, expert_pass(pass), ids(), arguments_.tokens, shape().top_k);
-      send_expert_counts(workspace_, shared_.histogram, expert_pass(pass));
-    }
+  WW_DEVICE void announce_rows() const {
+    send_expert_tally(workspace_);
+    block_.sync();
+    workspace_.post_to_all(layout().control.rows_sent, epoch());
   }
 
   /// Only rows that the last dispatch used can need it, so a small batch does not pay for a large capacity.
   WW_DEVICE void blank_unused_rows() const {
-    const State& state = workspace_.state();
-    const int dirty = state.dirty_id_bytes == arguments_.received_id_bytes ? state.dirty_rows : shape().capacity;
+    const int dirty = before_.id_bytes == arguments_.received_id_bytes ? before_.rows : shape().capacity;
     const auto used = static_cast<int>(shared_.received_rows);
     if (dirty <= used) return;
     const Span rows = Span::share_of(dirty - used);
@@ -163,6 +156,7 @@ class Dispatch {
 
   WW_DEVICE void blank_rows(Span rows) const {
     const auto top_k = static_cast<std::size_t>(shape().top_k);
+    WW_NO_UNROLL
     for (std::size_t slot = rows.begin * top_k + block_.rank(); slot < rows.end * top_k; slot += block_.size()) {
       write_slot(workspace_, workspace_.comm.rank(), arguments_.received_id_bytes, slot, -1, 0);
     }
@@ -171,20 +165,17 @@ class Dispatch {
   /// After a failure, what follows in the stream finds nothing to do.
   WW_DEVICE void leave_empty() const {
     blank_rows({0, shape().capacity});
-    for (int i = block_.rank(); i <= arguments_.site.local_experts; i += block_.size()) {
+    for_each(block_, arguments_.site.local_experts + 1, [&](int i) {
       if (i < arguments_.site.local_experts) *workspace_.mine<std::int32_t>(layout().expert_counts, i) = 0;
       *workspace_.mine<std::int32_t>(layout().expert_offsets, i) = 0;
-    }
+    });
   }
 
   WW_DEVICE void record_round(std::int32_t rows) const {
-    State& state = workspace_.state();
-    state.dispatch_epoch = epoch_;
-    state.dirty_rows = rows;
-    state.dirty_id_bytes = arguments_.received_id_bytes;
+    workspace_.state().last_dispatch = LastDispatch{epoch(), rows, arguments_.received_id_bytes};
     const std::uint32_t tag = arguments_.replayed != nullptr
                                   ? arguments_.replayed->tag
-                                  : static_cast<std::uint32_t>(epoch_) + arguments_.exchange_number * 0x9e3779b9U;
+                                  : static_cast<std::uint32_t>(epoch()) + arguments_.exchange_number * 0x9e3779b9U;
     *workspace_.mine<RoutingHeader>(layout().routing) = RoutingHeader{arguments_.serial, tag, rows};
   }
 
@@ -194,7 +185,7 @@ class Dispatch {
   const Workspace workspace_;
   Planner planner_;
   const Span parts_;  ///< This block's share of all tokens' parts.
-  const std::uint64_t epoch_;
+  const LastDispatch before_;
 };
 
 }  // namespace WW_TARGET

@@ -1,68 +1,54 @@
-// Per-expert counts. Each sender counts its own tokens, so a receiver only adds up one number from each.
+// Per-expert counts. Each sender tallies its own tokens, so a receiver only adds up one number from each.
 #pragma once
 
-#include "moe/device/plan.hpp"
+#include "moe/device/workspace.hpp"
 
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
-/// Lives in shared memory. More experts than this take several passes.
-struct Histogram {
-  static constexpr int kExperts = 1024;
-  std::uint32_t tokens[kExperts];
-};
-
-/// Counts the distinct tokens of up to Histogram::kExperts experts.
-WW_DEVICE void count_experts(Histogram& histogram, Span experts, Ids ids, int tokens, int top_k) {
-  const Block block;
-  for (int i = block.rank(); i < experts.end - experts.begin; i += block.size()) histogram.tokens[i] = 0;
-  block.sync();
-  for (int slot = block.rank(); slot < tokens * top_k; slot += block.size()) {
-    const std::int64_t expert = ids[slot];
-    if (expert < experts.begin || expert >= experts.end) continue;
-    bool repeated = false;
-    for (int earlier = slot - slot % top_k; earlier < slot; ++earlier) repeated |= ids[earlier] == expert;
-    if (!repeated) shared_add(&histogram.tokens[expert - experts.begin], 1);
-  }
-  block.sync();
+WW_DEVICE void clear_expert_tally(const Workspace& workspace) {
+  for_each(Block{}, workspace.shape.experts,
+           [&](int expert) { *workspace.mine<std::uint32_t>(workspace.layout.expert_tally, expert) = 0; });
 }
 
-/// Writes the counts to the experts' ranks, which must have given their credit.
-WW_DEVICE void send_expert_counts(const Workspace& workspace, const Histogram& histogram, Span experts) {
-  const Block block;
-  const std::size_t own_row = static_cast<std::size_t>(workspace.comm.rank()) * workspace.shape.max_local_experts;
-  for (int i = block.rank(); i < experts.end - experts.begin; i += block.size()) {
-    const Placement place = *workspace.mine<Placement>(workspace.layout.placements, experts.begin + i);
-    *workspace.at<std::uint32_t>(place.rank, workspace.layout.expert_rows, own_row + place.index) = histogram.tokens[i];
-  }
+/// One block writes the finished tally to the experts' ranks.
+WW_DEVICE void send_expert_tally(const Workspace& workspace) {
+  const Layout& layout = workspace.layout;
+  const int own_row = workspace.comm.rank() * workspace.shape.max_local_experts;
+  for_each(Block{}, workspace.shape.experts, [&](int expert) {
+    const Placement place = *workspace.mine<Placement>(layout.placements, expert);
+    const std::uint32_t tokens = *workspace.mine<std::uint32_t>(layout.expert_tally, expert);
+    *workspace.at<std::uint32_t>(place.rank, layout.expert_rows, own_row + place.index) = tokens;
+  });
 }
 
-/// One block adds up what the senders wrote into `expert_counts` and `expert_offsets`.
-WW_DEVICE void total_expert_counts(const Workspace& workspace, Histogram& histogram, int local_experts) {
-  const Block block;
+/// One warp adds up what the senders wrote into `expert_counts` and `expert_offsets`.
+WW_DEVICE void total_expert_counts(const Workspace& workspace, int local_experts) {
+  constexpr int kInFlight = 8;
   const Warp warp;
+  const Shape& shape = workspace.shape;
   const auto* sent = workspace.mine<std::uint32_t>(workspace.layout.expert_rows);
   auto* counts = workspace.mine<std::uint32_t>(workspace.layout.expert_counts);
   auto* offsets = workspace.mine<std::uint32_t>(workspace.layout.expert_offsets);
-  if (block.rank() == 0) offsets[0] = 0;
+  if (warp.rank() == 0) offsets[0] = 0;
   std::uint32_t total = 0;
-  for (int first = 0; first < local_experts; first += Histogram::kExperts) {
-    const int experts = lesser(Histogram::kExperts, local_experts - first);
-    if (first != 0) block.sync();
-    for (int i = block.rank(); i < experts; i += block.size()) {
-      std::uint32_t count = 0;
-      for (int source = 0; source < workspace.shape.ranks; ++source) {
-        count += sent[source * workspace.shape.max_local_experts + first + i];
+  WW_NO_UNROLL
+  for (int first = 0; first < local_experts; first += kWarpSize) {
+    const int expert = first + warp.rank();
+    std::uint32_t count = 0;
+    WW_NO_UNROLL
+    for (int base = 0; expert < local_experts && base < shape.ranks; base += kInFlight) {
+      WW_UNROLL
+      for (int source = base; source < base + kInFlight; ++source) {
+        count += source < shape.ranks ? sent[source * shape.max_local_experts + expert] : 0;
       }
-      counts[first + i] = histogram.tokens[i] = count;
     }
-    block.sync();
-    for (int base = 0; warp.index() == 0 && base < experts; base += kWarpSize) {
-      const int i = base + warp.rank();
-      const std::uint32_t end = total + warp.running_sum(i < experts ? histogram.tokens[i] : 0);
-      if (i < experts) offsets[first + i + 1] = end;
-      total = warp.shuffle(end, kWarpSize - 1);
+    const std::uint32_t end = total + warp.running_sum(count);
+    if (expert < local_experts) {
+      counts[expert] = count;
+      offsets[expert + 1] = end;
     }
+    total = warp.shuffle(end, kWarpSize - 1);
   }
 }
 

@@ -8,16 +8,20 @@ namespace moe = warpwire::detail::moe;
 
 #define WW_MOE_KERNELS(path)                                                                \
   WW_PROGRAM_KERNEL void dispatch_##path(WW_IN_PLACE moe::DispatchArguments arguments) {    \
+    ww::target::await_previous_kernel();                                                    \
     WW_SHARED moe::DispatchShared shared;                                                   \
     moe::Dispatch<ww::RowPath::path>(arguments, shared).run();                              \
   }                                                                                         \
   WW_PROGRAM_KERNEL void combine_f32_##path(WW_IN_PLACE moe::CombineArguments arguments) {  \
+    ww::target::await_previous_kernel();                                                    \
     moe::combine_rows<float, ww::RowPath::path>(arguments);                                 \
   }                                                                                         \
   WW_PROGRAM_KERNEL void combine_f16_##path(WW_IN_PLACE moe::CombineArguments arguments) {  \
+    ww::target::await_previous_kernel();                                                    \
     moe::combine_rows<ww::Half, ww::RowPath::path>(arguments);                              \
   }                                                                                         \
   WW_PROGRAM_KERNEL void combine_bf16_##path(WW_IN_PLACE moe::CombineArguments arguments) { \
+    ww::target::await_previous_kernel();                                                    \
     moe::combine_rows<ww::Bfloat16, ww::RowPath::path>(arguments);                          \
   }
 
@@ -26,7 +30,10 @@ namespace moe = warpwire::detail::moe;
 
 WW_PROGRAM_KERNEL void combine_weights(WW_IN_PLACE moe::CombineArguments arguments) { moe::combine_weights(arguments); }
 
-WW_PROGRAM_KERNEL void save_routing(WW_IN_PLACE moe::SaveArguments arguments) { moe::save_routing(arguments); }
+WW_PROGRAM_KERNEL void save_routing(WW_IN_PLACE moe::SaveArguments arguments) {
+  ww::target::await_previous_kernel();
+  moe::save_routing(arguments);
+}
 
 WW_MOE_KERNELS(vector)
 

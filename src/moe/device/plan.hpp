@@ -19,6 +19,7 @@ struct Ids {
 
 /// Tokens are planned a tile at a time, so that any batch fits in shared memory.
 inline constexpr int kTileTokens = 1024;
+static_assert(kTileTokens * kMaxTopK * kMaxTopK <= 1 << Shape::kPerSlotBits, "Shape::per_slot would round wrongly");
 
 /// Lives in shared memory.
 struct Plan {
@@ -40,13 +41,12 @@ class Planner {
   /// Fills `plan.rows` for the whole batch. False, in every block, if an id is out of range.
   WW_DEVICE bool count_rows(int first_own_token, Operation operation) {
     for_each_rank([&](int rank) { plan_.rows[rank] = 0; });
-    const int tiles = (tokens_ + kTileTokens - 1) / kTileTokens;
-    for (int tile = 0; tile < tiles; ++tile) {
+    WW_NO_UNROLL
+    for (int tile = 0; tile == 0 || tile * kTileTokens < tokens_; ++tile) {
       if (tile == first_own_token / kTileTokens)
         for_each_rank([&](int rank) { plan_.bookmark[rank] = plan_.rows[rank]; });
       if (!plan_tile(tile, operation)) return false;
     }
-    if (tiles == 0) Block{}.sync();
     return true;
   }
 
@@ -64,6 +64,7 @@ class Planner {
     const int word = token % kTileTokens / 32;
     const std::uint32_t bit = 1U << token % 32;
     int count = 0;
+    WW_NO_UNROLL
     for (int first = 0; first < workspace_.shape.ranks; first += kWarpSize) {
       const int rank = first + warp.rank();
       const std::uint32_t bits = rank < workspace_.shape.ranks ? plan_.bound_for[rank][word] : 0;
@@ -82,8 +83,7 @@ class Planner {
   /// A rank always falls to the same thread, so its entries need no sync between such loops.
   template <class Body>
   WW_DEVICE void for_each_rank(Body body) const {
-    const Block block;
-    for (int rank = block.rank(); rank < workspace_.shape.ranks; rank += block.size()) body(rank);
+    for_each(Block{}, workspace_.shape.ranks, body);
   }
 
   WW_DEVICE bool plan_tile(int tile, Operation operation) {
@@ -91,12 +91,14 @@ class Planner {
     const int tokens = lesser(kTileTokens, tokens_ - tile * kTileTokens);
     const int words = (tokens + 31) / 32;
     for_each_rank([&](int rank) {
+      WW_NO_UNROLL
       for (int word = 0; word < words; ++word) plan_.bound_for[rank][word] = 0;
     });
     block.sync();
     if (!block.all(mark_tokens(tile * kTileTokens, tokens, operation))) return false;
     for_each_rank([&](int rank) {
       std::uint32_t rows = plan_.rows[rank];
+      WW_NO_UNROLL
       for (int word = 0; word < words; ++word) {
         plan_.rows_before[rank][word] = rows;
         rows += popcount(plan_.bound_for[rank][word]);
@@ -114,13 +116,16 @@ class Planner {
     const Shape& shape = workspace_.shape;
     const auto* placements = workspace_.mine<Placement>(workspace_.layout.placements);
     const int slots = tokens * shape.top_k;
+    const int first_slot = first_token * shape.top_k;
+    int bad_slot = -1;
+    WW_NO_UNROLL
     for (int first = block.rank(); first < slots; first += kInFlight * block.size()) {
       std::int64_t experts[kInFlight];
       int ranks[kInFlight];
       WW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         const int slot = first + i * block.size();
-        experts[i] = slot < slots ? ids_[first_token * shape.top_k + slot] : -1;
+        experts[i] = slot < slots ? ids_[first_slot + slot] : -1;
       }
       WW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
@@ -128,17 +133,19 @@ class Planner {
       }
       WW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        if (experts[i] == -1) continue;
-        const int token = (first + i * block.size()) / shape.top_k;
-        if (ranks[i] < 0) {
-          workspace_.comm.fail(operation, "token {} has expert id {}, which is neither -1 nor in [0, {})",
-                               first_token + token, experts[i], shape.experts);
-          return false;
+        const int slot = first + i * block.size();
+        if (ranks[i] >= 0) {
+          const std::uint32_t token = static_cast<std::uint32_t>(slot) * shape.per_slot >> Shape::kPerSlotBits;
+          shared_or(&plan_.bound_for[ranks[i]][token / 32], 1U << token % 32);
+        } else if (experts[i] != -1) {
+          bad_slot = first_slot + slot;
         }
-        shared_or(&plan_.bound_for[ranks[i]][token / 32], 1U << token % 32);
       }
     }
-    return true;
+    if (bad_slot < 0) return true;
+    workspace_.comm.fail(operation, "token {} has expert id {}, which is neither -1 nor in [0, {})",
+                         bad_slot / shape.top_k, ids_[bad_slot], shape.experts);
+    return false;
   }
 
   const Workspace workspace_;

@@ -27,6 +27,7 @@ WW_DEVICE void copy_by_all(RowMover<kPath>& mover, const std::byte* from, std::b
   const Block block;
   const std::size_t step = kChunkBytes * warp.count() * block.count();
   mover.begin();
+  WW_NO_UNROLL
   for (std::size_t at = kChunkBytes * (warp.index() * block.count() + block.index()); at < bytes; at += step) {
     std::byte* place = to + at;
     mover.copy(from + at, &place, 1, static_cast<std::uint32_t>(lesser(kChunkBytes, bytes - at)));

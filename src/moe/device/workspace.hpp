@@ -25,8 +25,6 @@ struct Span {
     const int begin = block.index() * each + lesser(block.index(), extra);
     return {begin, begin + each + (block.index() < extra ? 1 : 0)};
   }
-
-  WW_DEVICE bool empty() const { return begin >= end; }
 };
 
 /// The workspaces of all ranks, as one rank's kernel sees them. Keep it by value: an object that holds a reference
@@ -50,10 +48,7 @@ class Workspace {
 
   /// Posts to this rank's mailbox on every rank. What the block did before its last sync goes with it.
   WW_DEVICE void post_to_all(std::size_t mailboxes, std::uint64_t epoch, std::uint32_t message = 0) const {
-    const Block block;
-    for (int peer = block.rank(); peer < shape.ranks; peer += block.size()) {
-      at<Mailbox>(peer, mailboxes, comm.rank())->post(epoch, message);
-    }
+    for_each(Block{}, shape.ranks, [&](int peer) { at<Mailbox>(peer, mailboxes, comm.rank())->post(epoch, message); });
   }
 
   /// Waits for every rank's post, and gives each to `accept(source, post)`, which may refuse it.
@@ -61,10 +56,11 @@ class Workspace {
   WW_DEVICE bool await_all(std::size_t mailboxes, std::uint64_t epoch, Operation operation, Accept accept) const {
     const Block block;
     bool ok = true;
-    for (int source = block.rank(); ok && source < shape.ranks; source += block.size()) {
+    for_each(block, shape.ranks, [&](int source) {
+      if (!ok) return;
       const Post post = comm.wait_post(*mine<Mailbox>(mailboxes, source), source, epoch, operation);
       ok = post.arrived && accept(source, post);
-    }
+    });
     return block.all(ok);
   }
   WW_DEVICE bool await_all(std::size_t mailboxes, std::uint64_t epoch, Operation operation) const {

@@ -17,6 +17,7 @@
 #define WW_DEVICE_COLD __device__ __noinline__ inline
 #define WW_SHARED __shared__
 #define WW_UNROLL _Pragma("unroll")
+#define WW_NO_UNROLL _Pragma("unroll 1")
 
 namespace warpwire {
 inline namespace WW_TARGET {
@@ -75,6 +76,7 @@ WW_DEVICE std::uint64_t fetch_add_acq_rel(std::uint64_t* word, std::uint64_t val
 
 #undef WW_SCOPED_ASM
 
+WW_DEVICE void device_add(std::uint32_t* word, std::uint32_t value) { atomicAdd(word, value); }
 WW_DEVICE void shared_add(std::uint32_t* word, std::uint32_t value) { atomicAdd(word, value); }
 WW_DEVICE void shared_or(std::uint32_t* word, std::uint32_t bits) { atomicOr(word, bits); }
 
@@ -93,17 +95,37 @@ WW_DEVICE void back_off(std::uint64_t polls) {
   if (polls > kPollsPerCheck) __nanosleep(200);
 }
 
+// Given an `if`, the compiler copies each result out before the next load, and so waits for it.
+#define WW_LOAD16_IF(cache)                                                                             \
+  asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %5, 0; @wanted ld.global." cache               \
+               ".v4.u32 {%0, %1, %2, %3}, [%4]; }"                                                      \
+               : "+r"(value.words[0]), "+r"(value.words[1]), "+r"(value.words[2]), "+r"(value.words[3]) \
+               : "l"(from), "r"(wanted ? 1 : 0))
+
 template <Reuse kReuse = Reuse::likely>
-WW_DEVICE Bytes16 load16(const std::byte* from) {
-  const auto* place = reinterpret_cast<const uint4*>(from);
-  const uint4 value = kReuse == Reuse::likely ? __ldcg(place) : __ldcs(place);
-  return {{value.x, value.y, value.z, value.w}};
+WW_DEVICE Bytes16 load16(const std::byte* from, bool wanted) {
+  Bytes16 value{};
+  if constexpr (kReuse == Reuse::likely) {
+    WW_LOAD16_IF("cg");
+  } else {
+    WW_LOAD16_IF("cs");
+  }
+  return value;
 }
+
+#undef WW_LOAD16_IF
+
 template <Reuse kReuse = Reuse::likely>
 WW_DEVICE void store16(std::byte* to, Bytes16 bytes) {
   auto* place = reinterpret_cast<uint4*>(to);
   const uint4 value{bytes.words[0], bytes.words[1], bytes.words[2], bytes.words[3]};
   kReuse == Reuse::likely ? __stcg(place, value) : __stcs(place, value);
+}
+
+WW_DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 WW_DEVICE float float_from_bits(std::uint32_t bits) { return __uint_as_float(bits); }

@@ -20,6 +20,7 @@
 #define WW_DEVICE_COLD __attribute__((noinline, cold)) inline
 #define WW_SHARED static thread_local
 #define WW_UNROLL
+#define WW_NO_UNROLL
 
 namespace warpwire::inline WW_TARGET::target {
 
@@ -45,6 +46,9 @@ template <Scope, class T>
 T fetch_add_acq_rel(T* word, T value) {
   return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
 }
+
+// NOLINTNEXTLINE(readability-non-const-parameter)
+inline void device_add(std::uint32_t* word, std::uint32_t value) { __atomic_fetch_add(word, value, __ATOMIC_RELAXED); }
 
 // Atomic among a block's threads, on WW_SHARED memory. Here a block never leaves one CPU thread.
 inline void shared_add(std::uint32_t* word, std::uint32_t value) { *word += value; }
@@ -75,16 +79,20 @@ inline void rest_thread(std::uint64_t polls) {
   }
 }
 
+/// Zeros, with no access, if it is not wanted.
 template <Reuse = Reuse::likely>
-Bytes16 load16(const std::byte* from) {
-  Bytes16 value;
-  std::memcpy(&value, from, sizeof value);
+Bytes16 load16(const std::byte* from, bool wanted) {
+  Bytes16 value{};
+  if (wanted) std::memcpy(&value, from, sizeof value);
   return value;
 }
 template <Reuse = Reuse::likely>
 void store16(std::byte* to, Bytes16 value) {
   std::memcpy(to, &value, sizeof value);
 }
+
+/// A kernel that is launched to start early calls this before it touches memory.
+inline void await_previous_kernel() {}
 
 inline float widen(float value) { return value; }
 inline float widen(Bfloat16 value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16); }

@@ -82,6 +82,7 @@ class LaneRows {
   WW_DEVICE static std::uint32_t misalignment(const std::byte* one, const std::byte* const* many, int count,
                                               std::uint32_t bytes) {
     std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(one) | bytes;
+    WW_NO_UNROLL
     for (auto i = static_cast<int>(lane()); i < count; i += kWarpSize) {
       bits |= reinterpret_cast<std::uintptr_t>(many[i]);
     }
@@ -92,12 +93,14 @@ class LaneRows {
  private:
   WW_DEVICE static void copy_vectors(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
     constexpr std::uint32_t kInFlight = 5;
+    WW_NO_UNROLL
     for (std::uint32_t at = lane() * 16; at < bytes; at += kInFlight * kWarpBytes) {
-      Bytes16 values[kInFlight] = {};
+      Bytes16 values[kInFlight];
       WW_UNROLL
       for (std::uint32_t i = 0; i < kInFlight; ++i) {
-        if (at + i * kWarpBytes < bytes) values[i] = load16(from + at + std::size_t{i} * kWarpBytes);
+        values[i] = load16<Reuse::unlikely>(from + at + std::size_t{i} * kWarpBytes, at + i * kWarpBytes < bytes);
       }
+      WW_NO_UNROLL
       for (int row = 0; row < count; ++row) {
         std::byte* place = to[row] + at;
         WW_UNROLL
@@ -110,8 +113,10 @@ class LaneRows {
 
   template <class Unit>
   WW_DEVICE static void copy_units(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
+    WW_NO_UNROLL
     for (std::uint32_t i = lane(); i < bytes / sizeof(Unit); i += kWarpSize) {
       const Unit value = reinterpret_cast<const Unit*>(from)[i];
+      WW_NO_UNROLL
       for (int row = 0; row < count; ++row) reinterpret_cast<Unit*>(to[row])[i] = value;
     }
   }
@@ -119,14 +124,17 @@ class LaneRows {
   template <class T>
   WW_DEVICE static void sum_vectors(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
     constexpr int kInFlight = 8;
+    WW_NO_UNROLL
     for (std::uint32_t at = lane() * 16; at < bytes; at += kWarpBytes) {
       VectorSum<T> sum;
+      WW_NO_UNROLL
       for (int first = 0; first < count; first += kInFlight) {
         // A sum that starts at +0 is never -0, so adding the unused +0 values changes no bit.
-        Bytes16 values[kInFlight] = {};
+        Bytes16 values[kInFlight];
         WW_UNROLL
         for (int i = 0; i < kInFlight; ++i) {
-          if (first + i < count) values[i] = load16(from[first + i] + at);
+          const bool wanted = first + i < count;
+          values[i] = load16<Reuse::unlikely>(from[wanted ? first + i : 0] + at, wanted);
         }
         WW_UNROLL
         for (const Bytes16& value : values) sum.add(value);
@@ -137,8 +145,10 @@ class LaneRows {
 
   template <class T>
   WW_DEVICE static void sum_elements(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
+    WW_NO_UNROLL
     for (std::uint32_t i = lane(); i < bytes / sizeof(T); i += kWarpSize) {
       float sum = 0;
+      WW_NO_UNROLL
       for (int row = 0; row < count; ++row) sum += widen(reinterpret_cast<const T*>(from[row])[i]);
       reinterpret_cast<T*>(to)[i] = narrow<T>(sum);
     }

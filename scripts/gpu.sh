@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# gpu.sh [STEP...]
+# Builds, tests and benchmarks on a machine with an NVIDIA GPU. It needs no network. With no step it runs them all.
+#
+#   build      for this machine's GPU, into build/gpu
+#   test       the tests that need a GPU; a skip is a failure
+#   memcheck   the suite under compute-sanitizer, on both row paths
+#   bench      the standard shape, with ranks as threads
+#   mps        the same with ranks as processes, under an MPS daemon of its own
+#
+# ROUTING_LOG=FILE   an OLMoE router log that bench and mps also replay
+# FLOOR_PROBE=FILE   a CUDA program that takes a token count and prints a "floor:" line; bench also runs it
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=build/gpu
+sizes=(1 16 128 1024 4096 8192)
+
+step_build() {
+  local architecture
+  architecture=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | head -n 1 | tr -d .)
+  cmake --preset release -B $build --log-level=WARNING -DWARPWIRE_CUDA=ON -DWARPWIRE_REQUIRE_GPU=ON \
+    -DWARPWIRE_CUDA_ARCHITECTURES="${architecture/#90/90a}"
+  timeout 900 cmake --build $build -- --quiet
+}
+
+step_test() {
+  timeout 900 ctest --test-dir $build --label-regex gpu --no-tests=error --output-on-failure
+}
+
+step_memcheck() {
+  # Some tests make driver calls fail on purpose.
+  local memcheck=(timeout 900 compute-sanitizer --tool memcheck --report-api-errors no --error-exitcode 1
+    "$build/bin/warpwire_suite" --target=cuda --slow --gtest_brief=1)
+  WARPWIRE_ROW_PATH=vector "${memcheck[@]}"
+  WARPWIRE_ROW_PATH=bulk "${memcheck[@]}" '--gtest_filter=Moe*'
+}
+
+benchmark() {
+  local bench=(timeout 300 "$build/bin/warpwire" bench moe --backend cuda --ranks 8 "$@")
+  "${bench[@]}" --tokens "$(IFS=, && echo "${sizes[*]}")"
+  [[ -z ${ROUTING_LOG:-} ]] || "${bench[@]}" --model olmoe --routing "$ROUTING_LOG"
+}
+
+step_bench() {
+  benchmark --threads
+  [[ -n ${FLOOR_PROBE:-} ]] || return 0
+  nvcc -O3 -std=c++17 -arch=native "$FLOOR_PROBE" -o $build/floor_probe
+  for tokens in "${sizes[@]}"; do timeout 120 $build/floor_probe "$tokens" | grep '^floor:'; done
+}
+
+step_mps() (
+  folder=$(mktemp -d)
+  export CUDA_MPS_PIPE_DIRECTORY=$folder CUDA_MPS_LOG_DIRECTORY=$folder
+  nvidia-cuda-mps-control -d
+  trap 'echo quit | timeout 60 nvidia-cuda-mps-control; rm -rf "$folder"' EXIT
+  benchmark
+)
+
+(($# > 0)) || set -- build test memcheck bench mps
+for step in "$@"; do
+  if ! declare -F "step_$step" >/dev/null; then
+    echo "$0: \"$step\" is none of build, test, memcheck, bench and mps" >&2
+    exit 2
+  fi
+  echo "== $step (at $SECONDS s)"
+  "step_$step"
+done

@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# install-packages.sh build|lint
+# Installs what is missing on Debian 12 or Ubuntu 24.04. If nothing is, it needs neither root nor a network.
+set -euo pipefail
+
+# Each entry is a package, then a program or header that shows it is there, from wherever it came.
+case ${1:-} in
+  build)
+    needs=(g++:c++ cmake:cmake ninja-build:ninja libfmt-dev:fmt/format.h libspdlog-dev:spdlog/spdlog.h
+      libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libgtest-dev:gtest/gtest.h
+      libopenmpi-dev:mpicxx openmpi-bin:mpirun)
+    ;;
+  lint)
+    needs=(git:git clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck
+      python3:python3 python3-venv:)
+    ;;
+  *)
+    echo "usage: $0 build|lint" >&2
+    exit 2
+    ;;
+esac
+
+is_present() {
+  case $1 in
+    "") python3 -c 'import ensurepip' ;;
+    */*) echo "#include <$1>" | c++ -std=c++20 -x c++ -E - ;;
+    *) command -v "$1" ;;
+  esac >/dev/null 2>&1
+}
+
+missing=()
+for need in "${needs[@]}"; do
+  is_present "${need#*:}" || missing+=("${need%%:*}")
+done
+((${#missing[@]} > 0)) || exit 0
+
+if ! command -v apt-get >/dev/null; then
+  echo "Install this system's equivalents of these Debian packages, then try again: ${missing[*]}" >&2
+  exit 1
+fi
+echo "Installing ${missing[*]}"
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
