@@ -75,7 +75,8 @@ class Job {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(kFailedRun);
     sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
-    if (place.rank != 0) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    if (const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC); place.rank != 0 && nothing >= 0)
+      dup2(nothing, STDIN_FILENO);
     std::vector<std::string> variables = detail::environment_for(place);
     for (std::string& variable : variables) putenv(variable.data());
     std::vector<char*> arguments;

@@ -31,8 +31,11 @@ step_memcheck() {
   # Some tests make driver calls fail on purpose.
   local memcheck=(timeout 900 compute-sanitizer --tool memcheck --report-api-errors no --error-exitcode 1
     "$build/bin/warpwire_suite" --target=cuda --slow --gtest_brief=1)
-  WARPWIRE_ROW_PATH=vector "${memcheck[@]}"
-  WARPWIRE_ROW_PATH=bulk "${memcheck[@]}" '--gtest_filter=Moe*'
+  # Under the sanitizer, ranks whose kernels wait for each other cannot be threads of one process.
+  local as_processes=("$build/bin/warpwire" run -n 8 -- "${memcheck[@]}" --rank-per-process)
+  "${memcheck[@]}" '--gtest_filter=-Moe*:DeviceApi.*'
+  WARPWIRE_ROW_PATH=vector "${as_processes[@]}" '--gtest_filter=Moe*:DeviceApi.*'
+  WARPWIRE_ROW_PATH=bulk "${as_processes[@]}" '--gtest_filter=Moe*'
 }
 
 benchmark() {

@@ -68,6 +68,10 @@ endfunction()
 add_test(NAME host COMMAND warpwire_host_tests ${slow} COMMAND_EXPAND_LISTS)
 add_suite(cpu cpu -Cuda.* auto)
 add_suite(cpu_bulk cpu Moe* bulk)
+add_test(NAME cpu_processes
+         COMMAND warpwire_cli run -n 8 -- $<TARGET_FILE:warpwire_suite> --rank-per-process --gtest_brief=1
+                 --gtest_filter=Moe*:DeviceApi.* ${slow}
+         COMMAND_EXPAND_LISTS)
 
 if(WARPWIRE_SANITIZE STREQUAL thread)
   add_suite(tsan_sees_a_missing_release unordered MoeStreams.RoundsWithNoBarrier* auto)

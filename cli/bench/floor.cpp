@@ -36,38 +36,40 @@ Floor::Floor(Communicator& comm, const Config& config, std::vector<const Round*>
       fan_out_(std::min(top_k_, comm.size())),
       served_(ranks_served(comm)),
       blocks_(blocks_per_rank * static_cast<int>(served_.size())) {
-  std::size_t most_rows = 1;
-  for (const Round* round : rounds_) {
-    for (int rank = 0; rank < comm.size(); ++rank) most_rows = std::max(most_rows, round->received(rank).size());
-  }
   // A dispatched row is the token, its scales, and an id and a weight for each slot.
-  const std::size_t sent = round_up(config.token_bytes() + config.shape.scale_bytes + std::size_t{8} * top_k_, 16);
-  const std::size_t summed = round_up(config.result_bytes(), 16);
-  dispatch_ = {sent, round_up(sent, kLineBytes), 0};
-  combine_ = {summed, round_up(summed, kLineBytes), most_rows * dispatch_.stride};
-  // Everything lies in one allocation where it can, since at the smallest sizes each further page costs time.
-  const std::size_t shared_bytes = most_rows * (dispatch_.stride + combine_.stride);
+  dispatch_.row_bytes = round_up(config.token_bytes() + config.shape.scale_bytes + std::size_t{8} * top_k_, 16);
+  combine_.row_bytes = round_up(config.result_bytes(), 16);
+  std::vector<std::size_t> most_rows(comm.size(), 1);
+  for (const Round* round : rounds_) {
+    for (int rank = 0; rank < comm.size(); ++rank)
+      most_rows[rank] = std::max(most_rows[rank], round->received(rank).size());
+  }
+
+  // Where one rank serves all, a phase's arrays lie end to end, since at small sizes each further page costs time.
+  const bool in_window = std::cmp_not_equal(all_gather(comm, served_.size())[0], comm.size());
   const std::size_t most_tokens = tokens_served(*rounds_[0]);
   std::size_t own_bytes = 0;
+  std::size_t window_bytes = 0;
+  const auto take = [](std::size_t& used, std::size_t bytes) {
+    return std::exchange(used, used + round_up(bytes, kLineBytes));
+  };
   for (Phase* phase : {&dispatch_, &combine_}) {
-    phase->rows_offset = own_bytes;
-    phase->places_offset = own_bytes + most_tokens * phase->stride;
-    own_bytes =
-        phase->places_offset + round_up(rounds_.size() * most_tokens * fan_out_ * sizeof(std::uint32_t), kLineBytes);
+    phase->stride = round_up(phase->row_bytes, kLineBytes);
+    phase->places_offset = take(own_bytes, rounds_.size() * most_tokens * fan_out_ * sizeof(std::uint32_t));
+    phase->rows_offset = take(own_bytes, most_tokens * phase->stride);
+    const std::size_t window_offset = take(window_bytes, std::ranges::max(most_rows) * phase->stride);
+    for (const std::size_t rows : most_rows) {
+      phase->shared_offsets.push_back(in_window ? window_offset : take(own_bytes, rows * phase->stride));
+    }
   }
-  const auto server_counts = all_gather(comm, served_.size());
-  if (std::cmp_equal(server_counts[0], comm.size())) {
-    own_ = comm.allocate_local(served_.empty() ? 0 : own_bytes + shared_bytes * comm.size());
-    shared_base_ = own_.data() + own_bytes;
-    rank_stride_ = shared_bytes;
-  } else {
-    window_ = comm.allocate(shared_bytes);
-    own_ = comm.allocate_local(own_bytes);
-    shared_base_ = window_->handle().base;
-    rank_stride_ = window_->handle().stride;
+  own_ = comm.allocate_local(served_.empty() ? 0 : own_bytes);
+  if (in_window) window_ = comm.allocate(window_bytes);
+  shared_base_ = in_window ? window_->handle().base : own_.data();
+  for (Phase* phase : {&dispatch_, &combine_}) {
+    for (int rank = 0; in_window && rank < comm.size(); ++rank)
+      phase->shared_offsets[rank] += rank * window_->handle().stride;
+    upload_places(*phase);
   }
-  prepare(dispatch_);
-  prepare(combine_);
 }
 
 std::size_t Floor::tokens_served(const Round& round) const {
@@ -76,11 +78,8 @@ std::size_t Floor::tokens_served(const Round& round) const {
   return tokens;
 }
 
-void Floor::prepare(const Phase& phase) {
+void Floor::upload_places(const Phase& phase) {
   const std::size_t most_tokens = tokens_served(*rounds_[0]);
-  if (rank_stride_ * comm_.size() / kLineBytes >= kNoPlace) {
-    throw InvalidArgument(fmt::format("The floor cannot address {} bytes on each rank. Lower --tokens.", rank_stride_));
-  }
   std::vector<std::uint32_t> places(rounds_.size() * most_tokens * fan_out_, kNoPlace);
   for (std::size_t i = 0; i < rounds_.size(); ++i) {
     std::size_t token = i * most_tokens;
@@ -88,7 +87,9 @@ void Floor::prepare(const Phase& phase) {
       for (int index = 0; index < rounds_[i]->tokens(rank); ++index, ++token) {
         std::size_t at = token * fan_out_;
         for (const Place place : rounds_[i]->places({rank, index})) {
-          const std::size_t offset = place.rank * rank_stride_ + phase.shared_offset + place.row * phase.stride;
+          const std::size_t offset = phase.shared_offsets[place.rank] + place.row * phase.stride;
+          if (offset / kLineBytes >= kNoPlace)
+            throw InvalidArgument("The floor cannot address more than 512 GiB. Lower --tokens.");
           places[at++] = static_cast<std::uint32_t>(offset / kLineBytes);
         }
       }
@@ -98,7 +99,7 @@ void Floor::prepare(const Phase& phase) {
 }
 
 RowArray Floor::shared_rows(const Phase& phase, int rank) const {
-  return {shared_base_ + rank * rank_stride_ + phase.shared_offset, phase.row_bytes, phase.stride};
+  return {shared_base_ + phase.shared_offsets[rank], phase.row_bytes, phase.stride};
 }
 
 void Floor::launch(const Variant& variant, std::size_t round) const {
@@ -106,6 +107,7 @@ void Floor::launch(const Variant& variant, std::size_t round) const {
   const auto row_bytes = static_cast<std::uint32_t>(phase.row_bytes);
   const std::uint32_t piece_bytes = variant.piece_bytes != 0 ? variant.piece_bytes : row_bytes;
   const std::uint32_t pieces = detail::divide_up(row_bytes, piece_bytes);
+  const int blocks = std::max(1, blocks_ / variant.fewer_blocks);
   const FloorArguments arguments{.window = shared_base_,
                                  .places = reinterpret_cast<const std::uint32_t*>(own_.data() + phase.places_offset) +
                                            round * tokens_served(*rounds_[0]) * fan_out_,
@@ -119,7 +121,7 @@ void Floor::launch(const Variant& variant, std::size_t round) const {
                                  .staging_bytes = variant.staging_bytes,
                                  .per_piece = detail::divide_up(std::uint64_t{1} << 40, pieces)};
   backend_of(comm_).launch_with(variant.kernel,
-                                {blocks_, variant.warps, std::size_t{variant.staging_bytes} * variant.warps}, arguments,
+                                {blocks, variant.warps, std::size_t{variant.staging_bytes} * variant.warps}, arguments,
                                 comm_.stream());
 }
 
@@ -167,16 +169,15 @@ void Floor::choose(Stopwatch& stopwatch, Patterns& patterns, int passes) {
   std::vector<Variant> dispatches{{"copy_vector", 1, 0}, {"copy_bulk", 1, 0}};
   std::vector<Variant> combines{{"sum_vector", 1, 0}, {"sum_bulk", 1, 0}};
   if (comm_.backend() != "cpu") {
-    dispatches = {{"spread_1", 8, 512},        {"spread_1", 32, 512},     {"spread_3", 32, 1536},
+    dispatches = {{"spread_1", 8, 512, 0, 4},  {"spread_1", 32, 512},     {"spread_3", 32, 1536},
                   {"spread_3_once", 32, 1536}, {"spread_5", 32, 2560},    {"spread_15", 8, 7680},
-                  {"copy_bulk", 2, 0, 7680},   {"copy_bulk", 4, 0, 7680}, {"copy_bulk", 8, 0, 7680},
-                  {"copy_bulk", 28, 0, 7680}};
-    combines = {{"sum_vector", 32, 3584},
-                {"sum_bulk", 26, 1024, 8192},
-                {"sum_bulk", 13, 2048, 16384},
-                {"sum_bulk", 7, 3584, 28672}};
-    if (fan_out_ <= 8)
-      combines.insert(combines.end(), {{"gather", 8, 512}, {"gather", 32, 512}, {"gather_once", 32, 512}});
+                  {"copy_bulk", 2, 0, 7680},   {"copy_bulk", 28, 0, 7680}};
+    combines = {{"sum_vector", 32, 3584}, {"sum_bulk", 13, 2048, 16384}, {"sum_bulk", 7, 3584, 28672}};
+    if (fan_out_ <= 8) {
+      combines.insert(
+          combines.end(),
+          {{"gather", 8, 512, 0, 2}, {"gather", 32, 512}, {"gather_once", 32, 512}, {"gather_2", 16, 1024}});
+    }
   }
 
   const Round& round = *rounds_[0];

@@ -23,11 +23,11 @@ class Floor {
  private:
   /// The arrays of a dispatch or a combine.
   struct Phase {
-    std::size_t row_bytes;
-    std::size_t stride;
-    std::size_t shared_offset;      ///< Of the rows that peers write or read, in each rank's shared memory.
-    std::size_t rows_offset = 0;    ///< Of the tokens' own rows, in `own_`.
-    std::size_t places_offset = 0;  ///< Of [round][most tokens][fan-out], in `own_`.
+    std::size_t row_bytes = 0;
+    std::size_t stride = 0;
+    std::vector<std::size_t> shared_offsets;  ///< Of each rank's rows that peers write or read, from `shared_base_`.
+    std::size_t rows_offset = 0;              ///< Of the tokens' own rows, in `own_`.
+    std::size_t places_offset = 0;            ///< Of [round][most tokens][fan-out], in `own_`.
   };
 
   struct Variant {
@@ -35,11 +35,12 @@ class Floor {
     int warps;
     std::uint32_t piece_bytes;  ///< 0 for whole rows.
     std::uint32_t staging_bytes = 0;
+    int fewer_blocks = 1;  ///< A divisor. A small grid starts sooner.
     detail::KernelEntry kernel{};
     const Phase* phase = nullptr;
   };
 
-  void prepare(const Phase& phase);
+  void upload_places(const Phase& phase);
   RowArray shared_rows(const Phase& phase, int rank) const;
   std::vector<Variant> fastest(std::vector<Variant> variants, const Phase& phase, Stopwatch& stopwatch,
                                int passes) const;
@@ -59,7 +60,6 @@ class Floor {
   std::optional<Window> window_;  ///< Unless one rank serves all.
   View own_;
   std::byte* shared_base_ = nullptr;
-  std::size_t rank_stride_ = 0;
   Variant best_dispatch_{};
   Variant best_combine_{};
 };

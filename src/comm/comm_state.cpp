@@ -39,6 +39,18 @@ std::string process_identity() {
   return fmt::format("{}.{}", immortal<Token>().text, getpid());
 }
 
+/// Keeps objects alive until the process ends.
+template <class... Owners>
+void abandon(Owners... owners) {
+  struct Abandoned {
+    std::mutex mutex;
+    std::vector<std::shared_ptr<const void>> objects;
+  };
+  auto& abandoned = immortal<Abandoned>();
+  const std::lock_guard lock(abandoned.mutex);
+  (abandoned.objects.emplace_back(std::move(owners)), ...);
+}
+
 }  // namespace
 
 std::shared_ptr<CommState> CommState::create(CommSetup setup) {
@@ -129,9 +141,7 @@ void CommState::close() noexcept {
   mesh_.reset();
   if (!drained) {
     // A kernel still runs, and freeing its memory would break the device for the whole process.
-    static_cast<void>(errors_.release());
-    static_cast<void>(backend_.release());
-    static_cast<void>(new std::pair(std::move(reclaimer_), std::move(control_)));
+    abandon(std::move(errors_), std::move(backend_), std::move(reclaimer_), std::move(control_));
     return;
   }
   if (reclaimer_) reclaimer_->detach();

@@ -73,7 +73,7 @@ TEST(DeviceApi, TeamsFollowNodesAndNotRankOrder) {
 }
 
 TEST(DeviceApi, AWaitThatTimesOutSaysWhatItSawAndFailsInEveryThread) {
-  const auto hasty = detail::Invitation::on_this_host();
+  const auto hasty = new_invitation();
   on_ranks(2, [&](Communicator& patient) {
     Kernels loaded(patient);
     patient.barrier();

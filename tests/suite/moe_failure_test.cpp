@@ -64,7 +64,7 @@ TEST(MoeFailure, AnIdOutOfRangeIsNamedAndLeavesNothingToWorkOn) {
 }
 
 TEST(MoeFailure, ARankThatNeverCallsIsNamedAndTheDeviceStaysUsable) {
-  const auto hasty = detail::Invitation::on_this_host();
+  const auto hasty = new_invitation();
   on_ranks(4, [&](Communicator& patient) {
     MoeRig spare(patient, kOptions);
     Communicator comm = connect(hasty, patient.rank(), 4, {.timeout = under_test().seconds(0.2)});
@@ -79,6 +79,7 @@ TEST(MoeFailure, ARankThatNeverCallsIsNamedAndTheDeviceStaysUsable) {
     }
     patient.barrier();
     EXPECT_LT(seconds_taken([&] { comm.close(); }), under_test().seconds(1));
+    patient.barrier();
     spare.round(Batch(kOptions, {3, 4, 5, 6}, 1));
   });
 }
@@ -88,7 +89,7 @@ TEST(MoeFailure, ARankThatLeavesBeforeCombineIsNamedAtOnce) {
     MoeRig rig(comm, kOptions);
     const Dispatched got = rig.dispatch(4);
     comm.barrier();
-    if (comm.rank() == 0) return;
+    if (comm.rank() == 0) return comm.close();
     EXPECT_LT(seconds_taken([&] {
                 expect_peer_error([&] { rig.combine(got), comm.synchronize(); }, {0},
                                   {"combine #1", "rank 0 closed or died"});

@@ -83,7 +83,8 @@ TEST(MoeShapes, TheStandardShapeIsExact) {
 
 TEST(MoeShapes, ATokenCanReachThirtyTwoOfManyRanks) {
   // A GPU runs at most 32 streams of one process at once.
-  const int ranks = under_test().is_gpu() ? 32 : kMaxLocalRanks;
+  const int most_threads = under_test().is_gpu() ? 32 : kMaxLocalRanks;
+  const int ranks = under_test().rank_per_process ? 8 : most_threads;
   std::vector<int> tokens(ranks, under_test().is_fiber() ? 0 : 2);
   tokens.front() = tokens.back() = 3;
   check_rounds({.num_experts = 2 * ranks, .top_k = 32, .hidden = 16, .max_tokens = 3}, {tokens}, {},

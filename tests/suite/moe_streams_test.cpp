@@ -144,13 +144,13 @@ TEST(MoeStreams, GraphsOfAnySizeMixWithEagerCalls) {
     MoeRig rig(comm, options, {.in_output = false});
     // These are the first calls that the exchange ever sees. Each graph has three.
     std::array<Dispatched, 3> captured;
-    std::vector<detail::Graph> graphs;
+    std::array<detail::Graph, 3> graphs;
     for (std::size_t i = 0; i < sizes.size(); ++i) {
-      graphs.push_back(backend_of(comm).capture(comm.stream(), [&] {
+      graphs[i] = backend_of(comm).capture(comm.stream(), [&] {
         rig.dispatch(sizes[i]);
         captured[i] = rig.dispatch(sizes[i]);
         rig.combine(captured[i]);
-      }));
+      });
     }
     comm.barrier();
     int seed = 0;

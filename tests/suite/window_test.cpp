@@ -193,7 +193,9 @@ TEST(Windows, AHundredCyclesLeakNoDescriptorThreadOrAddressSpace) {
       const Window window = comm.allocate(kBytes);
       const Window part = comm.register_memory(window.view().data() + 1, 5);
       MoeExchange moe(comm, {.num_experts = 2, .top_k = 1, .hidden = 8, .max_tokens = 1});
-      moe.dispatch({}, ExpertIds{}).routing();
+      const Dispatched got = moe.dispatch({}, ExpertIds{});
+      comm.barrier();
+      got.routing();
       comm.synchronize();
       if (rank == 0) bases.insert(window.view().data());
     });

@@ -1,5 +1,6 @@
 // --target=NAME  what to run on: see target.hpp
 // --slow         for runs under a checker
+// --rank-per-process  for the Moe* and DeviceApi tests: see target.hpp
 // --optional     exit with 77, for "skipped", if the target is missing; otherwise that is a failure
 #include <gtest/gtest.h>
 
@@ -17,6 +18,8 @@ int main(int argc, char** argv) {
       under_test().name = argument.substr(argument.find('=') + 1);
     } else if (argument == "--slow") {
       under_test().slow = true;
+    } else if (argument == "--rank-per-process") {
+      under_test().rank_per_process = true;
     } else if (argument == "--optional") {
       optional = true;
     } else {

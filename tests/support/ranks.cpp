@@ -1,5 +1,7 @@
 #include "support/ranks.hpp"
 
+#include "bootstrap/environment.hpp"
+
 namespace warpwire::test {
 
 void in_threads(int count, const std::function<void(int)>& body) {
@@ -26,12 +28,27 @@ Communicator connect(const detail::Invitation& invitation, int rank, int size, c
   return Communicator(detail::CommState::create(setup));
 }
 
+detail::Invitation new_invitation() {
+  if (!under_test().rank_per_process) return detail::Invitation::on_this_host();
+  // All processes make the same calls, so a count names the same meeting in each.
+  static int count = 0;
+  detail::Invitation invitation = detail::place_from_environment().invitation;
+  invitation.root = detail::Address::from_bytes(std::string(invitation.root.bytes()) + "-" + std::to_string(++count));
+  return invitation;
+}
+
 void on_ranks(int size, const std::function<void(Communicator&)>& body, const RankOptions& options) {
-  const auto invitation = detail::Invitation::on_this_host();
-  in_threads(size, [&](int rank) {
+  const auto invitation = new_invitation();
+  const auto run_rank = [&](int rank) {
     Communicator comm = connect(invitation, rank, size, options);
     body(comm);
-  });
+  };
+  if (!under_test().rank_per_process) return in_threads(size, run_rank);
+
+  static Communicator everyone = Communicator::from_env({.backend = "cpu", .timeout = 600});
+  ASSERT_LE(size, everyone.size());
+  if (everyone.rank() < size) in_threads(1, [&](int) { run_rank(everyone.rank()); });
+  everyone.barrier();
 }
 
 void expect_mentions(const std::string& text, const std::vector<std::string>& phrases) {

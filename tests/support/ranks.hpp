@@ -14,7 +14,7 @@
 namespace warpwire::test {
 
 struct RankOptions {
-  double timeout = under_test().seconds(20);
+  double timeout = under_test().slow ? 60 : 20;
   /// May change a rank's setup before it connects.
   std::function<void(detail::CommSetup&)> customise{};
 };
@@ -22,6 +22,8 @@ struct RankOptions {
 /// Each rank is a thread. An exception that leaves `body` fails the test.
 void in_threads(int count, const std::function<void(int)>& body);
 Communicator connect(const detail::Invitation& invitation, int rank, int size, const RankOptions& options = {});
+detail::Invitation new_invitation();
+/// Ranks are threads, unless the suite runs with --rank-per-process.
 void on_ranks(int size, const std::function<void(Communicator&)>& body, const RankOptions& options = {});
 
 inline detail::Backend& backend_of(const Communicator& comm) { return detail::state_of(comm)->backend(); }

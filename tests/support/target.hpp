@@ -11,6 +11,9 @@ struct Target {
   std::string name = "cpu";  ///< cpu, cuda, fiber32, fiber64 or unordered.
   /// For runs under a checker: fewer repeats, and longer for anything that is timed.
   bool slow = false;
+  /// Under `warpwire run -n 8`, each process runs every test and is one rank of it. compute-sanitizer needs this: when
+  /// one thread waits for its stream, the sanitizer may wait for all kernels of the process, and so deadlock the ranks.
+  bool rank_per_process = false;
 
   bool is_gpu() const { return name == "cuda"; }
   bool is_fiber() const { return name.starts_with("fiber"); }

@@ -22,7 +22,7 @@ struct Item {
     return floor.rows + std::size_t{token} * floor.row_stride + start;
   }
   WW_DEVICE std::uint32_t place(const FloorArguments& floor, std::uint32_t i) const {
-    return i < floor.fan_out ? floor.places[token * floor.fan_out + i] : kNoPlace;
+    return i < floor.fan_out ? target::load_constant(floor.places + token * floor.fan_out + i) : kNoPlace;
   }
 
   std::uint32_t token;
@@ -61,10 +61,10 @@ WW_DEVICE void floor_by_mover(const FloorArguments& floor) {
 
 // The next two keep a token's places in the lanes' registers, which makes them the fastest for small batches.
 inline constexpr int kPlacesAtOnce = 8;
+inline constexpr int kWarpBytes = 16 * kWarpSize;
 
 template <int kVectors, Reuse kReuse>
 WW_DEVICE void floor_spread(const FloorArguments& floor) {
-  constexpr std::uint32_t kWarpBytes = 16 * kWarpSize;
   const Warp warp;
   const std::uint32_t own = 16 * warp.rank();
   WW_NO_UNROLL
@@ -75,8 +75,7 @@ WW_DEVICE void floor_spread(const FloorArguments& floor) {
     Bytes16 values[kVectors];
     WW_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      values[v] =
-          target::load16<kReuse>(item.row(floor) + own + v * kWarpBytes, static_cast<int>(v * kWarpBytes) < rest);
+      values[v] = target::load16<kReuse>(item.row(floor) + own + v * kWarpBytes, v * kWarpBytes < rest);
     }
     std::byte* base = floor.window + item.start + own;
     int first = 0;
@@ -87,7 +86,7 @@ WW_DEVICE void floor_spread(const FloorArguments& floor) {
         const std::uint32_t place = warp.shuffle(my_place, first + i);
         WW_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          if (place != kNoPlace && static_cast<int>(v * kWarpBytes) < rest) {
+          if (place != kNoPlace && v * kWarpBytes < rest) {
             target::store16<kReuse>(base + place * kLineBytes + v * kWarpBytes, values[v]);
           }
         }
@@ -97,7 +96,7 @@ WW_DEVICE void floor_spread(const FloorArguments& floor) {
 }
 
 /// For a fan-out of at most kPlacesAtOnce.
-template <Reuse kReuse>
+template <int kVectors, Reuse kReuse>
 WW_DEVICE void floor_gather(const FloorArguments& floor) {
   const Warp warp;
   const std::uint32_t own = 16 * warp.rank();
@@ -106,26 +105,34 @@ WW_DEVICE void floor_gather(const FloorArguments& floor) {
   Item item(floor, index);
   std::uint32_t my_place = item.place(floor, warp.rank());
   while (index < floor.items) {
-    const bool inside = item.start + own < floor.row_bytes;
+    const auto rest = static_cast<int>(floor.row_bytes - item.start - own);
     const std::byte* base = floor.window + item.start + own;
     std::byte* to = item.row(floor) + own;
     const int count = warp.tally(my_place != kNoPlace).total;
-    Bytes16 values[kPlacesAtOnce];
+    Bytes16 values[kPlacesAtOnce][kVectors];
     WW_UNROLL
     for (int i = 0; i < kPlacesAtOnce; ++i) {
-      const std::uint32_t place = warp.shuffle(my_place, i);
-      values[i] = target::load16<kReuse>(base + place * kLineBytes, i < count && inside);
+      const std::byte* from = base + warp.shuffle(my_place, i) * kLineBytes;
+      WW_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        values[i][v] = target::load16<kReuse>(from + v * kWarpBytes, i < count && v * kWarpBytes < rest);
+      }
     }
     // The next places load while these rows do.
     index += Item::step();
     item = Item(floor, index);
     if (index < floor.items) my_place = item.place(floor, warp.rank());
-    target::VectorSum<Bfloat16> sum;
+    target::VectorSum<Bfloat16> sums[kVectors];
     WW_UNROLL
     for (int i = 0; i < kPlacesAtOnce; ++i) {
-      if (i < count) sum.add(values[i]);
+      if (i == count) break;
+      WW_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[v].add(values[i][v]);
     }
-    if (inside) target::store16<kReuse>(to, sum.rounded());
+    WW_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      if (v * kWarpBytes < rest) target::store16<kReuse>(to + v * kWarpBytes, sums[v].rounded());
+    }
   }
 }
 

@@ -22,7 +22,8 @@ WW_DEVICE std::uint16_t expected_bf16(const std::uint32_t* keys, int key_count, 
 template <class Visit>
 WW_DEVICE void for_each_element(const PatternArguments rows, Visit visit) {
   const Warp warp;
-  for (auto row = static_cast<int>(Item::first()); row < rows.count; row += static_cast<int>(Item::step())) {
+  const Block block;
+  for (int row = warp.index() * block.count() + block.index(); row < rows.count; row += warp.count() * block.count()) {
     auto* bytes = reinterpret_cast<std::uint8_t*>(rows.rows + row * rows.stride);
     const std::uint32_t* keys = rows.keys + static_cast<std::ptrdiff_t>(row) * rows.keys_per_row;
     if (rows.pattern == Pattern::poison) {
@@ -70,8 +71,9 @@ WW_PROGRAM_KERNEL void spread_3(FloorArguments floor) { floor_spread<3, Reuse::l
 WW_PROGRAM_KERNEL void spread_3_once(FloorArguments floor) { floor_spread<3, Reuse::unlikely>(floor); }
 WW_PROGRAM_KERNEL void spread_5(FloorArguments floor) { floor_spread<5, Reuse::likely>(floor); }
 WW_PROGRAM_KERNEL_OF(8) void spread_15(FloorArguments floor) { floor_spread<15, Reuse::likely>(floor); }
-WW_PROGRAM_KERNEL void gather(FloorArguments floor) { floor_gather<Reuse::likely>(floor); }
-WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<Reuse::unlikely>(floor); }
+WW_PROGRAM_KERNEL void gather(FloorArguments floor) { floor_gather<1, Reuse::likely>(floor); }
+WW_PROGRAM_KERNEL_OF(16) void gather_2(FloorArguments floor) { floor_gather<2, Reuse::likely>(floor); }
+WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<1, Reuse::unlikely>(floor); }
 #endif
 
 WW_PROGRAM(WW_ENTRY(fill_rows), WW_ENTRY(check_rows), WW_ENTRY(gate), WW_ENTRY(stamp), WW_ENTRY(copy_vector),

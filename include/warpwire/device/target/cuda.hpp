@@ -122,6 +122,8 @@ WW_DEVICE void store16(std::byte* to, Bytes16 bytes) {
   kReuse == Reuse::likely ? __stcg(place, value) : __stcs(place, value);
 }
 
+WW_DEVICE std::uint32_t load_constant(const std::uint32_t* word) { return __ldg(word); }
+
 WW_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

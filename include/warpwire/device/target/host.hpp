@@ -91,6 +91,9 @@ void store16(std::byte* to, Bytes16 value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+/// Of a word that nothing writes while the kernel runs.
+inline std::uint32_t load_constant(const std::uint32_t* word) { return *word; }
+
 /// A kernel that is launched to start early calls this before it touches memory.
 inline void await_previous_kernel() {}
 
