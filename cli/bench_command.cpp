@@ -18,11 +18,13 @@ constexpr int kDefaultRanks = 8;
 std::optional<int> launched_ranks(const BenchMoeCommand& command) {
   if (!detail::started_by_launcher()) return std::nullopt;
   const int size = detail::place_from_environment().size;
-  const bool same = !command.threads && command.ranks.value_or(size) == size;
+  const bool nodes_given = command.nodes == 1 || detail::setting("WARPWIRE_NODE");
+  const bool same = !command.threads && nodes_given && command.ranks.value_or(size) == size;
   // A shell inside a job of one task is no rank.
   if (size == 1 && !(same && detail::setting("WARPWIRE_ID"))) return std::nullopt;
   if (same) return size;
-  throw WrongCall(fmt::format("a launcher has started {} ranks already. Leave out --ranks and --threads.", size));
+  throw WrongCall(
+      fmt::format("a launcher has started {} ranks already. Leave out --ranks, --nodes and --threads.", size));
 }
 
 }  // namespace
@@ -43,6 +45,7 @@ ExitStatus BenchMoeCommand::execute(std::vector<std::string> arguments) const {
     const bench::Report report = bench::run_moe_benchmark(comm, config);
     if (comm.rank() != 0) return;
     fmt::print("{}", json ? bench::as_json(report) : bench::as_table(report));
+    if (std::fflush(stdout) != 0) detail::throw_system_error("Writing the report");
     if (!report.verified()) status = kFailedRun;
   };
   if (threads) {

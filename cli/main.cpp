@@ -32,7 +32,8 @@ void describe(CLI::App& app, BenchMoeCommand& command) {
   app.add_option("--layout", "Of the received rows")->check(CLI::IsMember({"tokens"}));
   add_optional(app, "--blocks", request.blocks, "At most this many SMs, or CPU threads, for each rank");
   app.add_option("--routing", request.routing_file, "Replays a router log in JSON Lines, in place of uniform routing")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->check([](const std::string& path) { return path.empty() ? "the file's name is empty" : ""; });
   app.add_flag("--json", command.json, "Prints one JSON object");
 }
 

@@ -14,7 +14,7 @@ int main() try {
     if (comm.rank() == 2) return;
     try {
       // Even a rank with no tokens takes part in a dispatch.
-      moe.dispatch({}, ww::ExpertIds{});
+      moe.dispatch({}, nullptr);
       comm.synchronize();
     } catch (const ww::PeerError& error) {
       std::printf("%s\n", error.what());

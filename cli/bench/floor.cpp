@@ -142,9 +142,13 @@ std::vector<Floor::Variant> Floor::fastest(std::vector<Variant> variants, const 
   for (Variant& variant : variants) {
     const auto kernel = backend.load(detail::bench_program(), variant.name);
     const std::size_t staging = std::size_t{variant.staging_bytes} * variant.warps;
+    const bool enough_warps = variant.name != std::string_view("gather_one") ||
+                              tokens_served(*rounds_[0]) * detail::divide_up(phase.row_bytes, variant.piece_bytes) <=
+                                  static_cast<std::size_t>(blocks_) * variant.warps;
     const bool fits = staging == 0 || staging + kStaticSharedBytes <= backend.device().max_dynamic_shared;
-    const auto verdicts = all_gather<char>(comm_, kernel && fits ? 1 : 0);
+    const auto verdicts = all_gather<char>(comm_, kernel && fits && enough_warps ? 1 : 0);
     if (!kernel || std::count(verdicts.begin(), verdicts.end(), 0) != 0) continue;
+    if (staging != 0) backend.allow_dynamic_shared(*kernel);
     variant.kernel = *kernel;
     variant.phase = &phase;
     usable.push_back(variant);
@@ -176,7 +180,7 @@ void Floor::choose(Stopwatch& stopwatch, Patterns& patterns, int passes) {
     if (fan_out_ <= 8) {
       combines.insert(
           combines.end(),
-          {{"gather", 8, 512, 0, 2}, {"gather", 32, 512}, {"gather_once", 32, 512}, {"gather_2", 16, 1024}});
+          {{"gather", 8, 512, 0, 2}, {"gather", 32, 512}, {"gather_once", 32, 512}, {"gather_one", 32, 512}});
     }
   }
 

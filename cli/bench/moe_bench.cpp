@@ -24,15 +24,19 @@ void show_progress(const Communicator& comm, const std::string& text) {
 
 /// Gives each CPU rank cores of its own, as `mpirun --bind-to` would. Otherwise ranks that wake each other end up on
 /// one core for a while, and that is what gets measured.
-void bind_to_cores(const Communicator& comm, int ranks_on_host) {
+void bind_to_cores(const Communicator& comm) {
+  const detail::Membership& membership = detail::state_of(comm)->membership();
+  const auto me = membership.members.begin() + comm.rank();
+  const auto place =
+      std::count_if(membership.members.begin(), me, [&](const auto& other) { return other.competes_with(*me); });
   cpu_set_t allowed;
   if (comm.backend() != "cpu" || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  const int each = CPU_COUNT(&allowed) / ranks_on_host;
+  const int each = CPU_COUNT(&allowed) / membership.crowding.on_device;
   if (each == 0) return;
   cpu_set_t own;
   CPU_ZERO(&own);
   for (int core = 0, seen = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &allowed) && seen++ / each == comm.rank() % ranks_on_host) CPU_SET(core, &own);
+    if (CPU_ISSET(core, &allowed) && seen++ / each == place) CPU_SET(core, &own);
   }
   sched_setaffinity(0, sizeof own, &own);
 }
@@ -103,7 +107,7 @@ Report run_moe_benchmark(Communicator& comm, const Config& config) {
                 .threads = comm.size() > 1 && members.front().process == members.back().process,
                 .blocks = blocks,
                 .results = {}};
-  bind_to_cores(comm, report.ranks_on_device);
+  bind_to_cores(comm);
   std::vector<int> sizes = config.request.tokens;
   if (sizes.empty()) sizes = comm.backend() == "cpu" ? std::vector{1, 16, 128} : std::vector{1, 16, 128, 1024, 4096};
   for (const int tokens : sizes) report.results.push_back(measure(comm, config, tokens, blocks));

@@ -20,7 +20,8 @@ class Communicator;
 
 struct LaunchOptions {
   int blocks = 1;
-  int warps = 1;  ///< In each block. On the CPU a block is always one thread.
+  int warps = 1;                 ///< In each block. On the CPU a block is always one thread.
+  std::size_t shared_bytes = 0;  ///< Dynamic shared memory for each block, on a GPU.
   OptionalStream stream{};
 };
 

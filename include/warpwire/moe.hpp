@@ -39,6 +39,7 @@ struct Rows {
 /// [tokens, top_k] expert ids in device memory, as int32 or int64. An id of -1 skips its slot.
 struct ExpertIds {
   ExpertIds() = default;
+  ExpertIds(std::nullptr_t /*no_tokens*/) {}
   ExpertIds(const std::int32_t* ids) : data(ids) {}
   ExpertIds(const std::int64_t* ids) : data(ids), dtype(Dtype::i64) {}
 
@@ -121,7 +122,7 @@ class MoeExchange {
   /// Takes f32 rows shaped like `Dispatched::weights` home. `out`, [tokens, top_k], gets each slot's value, or 0.
   void combine_weights(Rows g, const Routing& got, float* out, const CombineOptions& options = {});
 
-  /// Local, and never waits.
+  /// Local, and never waits. The memory is freed once no Dispatched refers to it.
   void close() noexcept;
 
  private:

@@ -35,7 +35,10 @@ struct DeviceInfo {
   std::string identity;
   int ordinal;        ///< Means nothing outside this process.
   int compute_units;  ///< SMs, CUs or cores.
-  int max_warps;      ///< In a block.
+  /// Which of them this rank may use. Ranks of one device compete only if it is equal: CPU ranks may be bound apart.
+  std::string unit_pool;
+  int max_resident_blocks;  ///< Of one kernel.
+  int max_warps;            ///< In a block.
   int warp_size;
   std::size_t granularity;         ///< Of shareable allocations, and of where they are mapped.
   std::size_t max_dynamic_shared;  ///< Bytes for one block.
@@ -124,6 +127,8 @@ class Backend {
 
   /// Nothing if the program has no such kernel for this device.
   virtual std::optional<KernelEntry> load(const Program& program, const char* kernel) = 0;
+  /// Lets a kernel have as much dynamic shared memory as the device can give it.
+  virtual void allow_dynamic_shared(KernelEntry kernel) = 0;
   /// Loads a kernel that the user compiled.
   virtual KernelEntry adopt(KernelEntry kernel) = 0;
   virtual void launch(KernelEntry kernel, LaunchShape shape, std::span<const KernelArgument> arguments,

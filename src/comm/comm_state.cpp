@@ -88,7 +88,11 @@ void CommState::connect() {
     if (failure) std::rethrow_exception(failure);
     const DeviceInfo& device = backend_->device();
     Writer writer;
-    writer.text(random_bytes(16)).text(process_identity()).text(device.backend).text(device.identity);
+    writer.text(random_bytes(16))
+        .text(process_identity())
+        .text(device.backend)
+        .text(device.identity)
+        .text(device.unit_pool);
     return Contribution{writer.integer(device.max_concurrent_streams).bytes()};
   });
   std::vector<Member> members;
@@ -97,7 +101,8 @@ void CommState::connect() {
     const std::string proposed_name = reader.text();
     if (peer == 0) name_ = proposed_name;
     const Contact& contact = mesh_->contact(peer);
-    members.push_back({contact.host, contact.node, reader.text(), reader.text(), reader.text(), reader.integer<int>()});
+    members.push_back({contact.host, contact.node, reader.text(), reader.text(), reader.text(), reader.text(),
+                       reader.integer<int>()});
   }
   membership_ = Membership::of(std::move(members), rank());
   Crowding& crowding = membership_.crowding;
@@ -155,7 +160,8 @@ void CommState::require_open() const {
 }
 
 int CommState::block_share() const {
-  return std::max(1, backend_->device().compute_units / membership_.crowding.on_device);
+  const DeviceInfo& device = backend_->device();
+  return std::clamp(device.compute_units / membership_.crowding.on_device, 1, device.max_resident_blocks);
 }
 
 std::string CommState::next_name() { return fmt::format("{}/{}", name_, names_given_++); }

@@ -35,7 +35,9 @@ void detail::launch_kernel(CommState& comm, KernelEntry kernel, const LaunchOpti
           fmt::format("launch: blocks={} and warps={}, but a kernel needs at least one block, of 1 to {} warps.",
                       options.blocks, options.warps, kMaxWarps));
     }
-    comm.backend().launch(kernel, {options.blocks, options.warps}, arguments, comm.stream_for(options.stream));
+    if (options.shared_bytes != 0) comm.backend().allow_dynamic_shared(kernel);
+    comm.backend().launch(kernel, {options.blocks, options.warps, options.shared_bytes}, arguments,
+                          comm.stream_for(options.stream));
   });
 }
 

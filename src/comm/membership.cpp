@@ -59,7 +59,7 @@ Membership Membership::of(std::vector<Member> members, int rank) {
     join(Team::world, peer);
     if (member.node == me.node) join(Team::local, peer);
     if (local_indices[peer] == local_indices[rank]) join(Team::rail, peer);
-    if (member.host != me.host || member.device != me.device) continue;
+    if (!member.competes_with(me)) continue;
     ++result.crowding.on_device;
     if (member.process == me.process) ++result.crowding.in_process;
   }

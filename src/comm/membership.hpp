@@ -15,10 +15,15 @@ struct Member {
   std::string process;
   std::string backend;
   std::string device;  ///< Its hardware identity.
+  std::string unit_pool;
   int max_concurrent_streams;
+
+  bool competes_with(const Member& other) const {
+    return host == other.host && device == other.device && unit_pool == other.unit_pool;
+  }
 };
 
-/// How many ranks use this rank's device. A communicator made by `split` counts those of its parent.
+/// How many ranks use this rank's SMs or cores. A communicator made by `split` counts those of its parent.
 struct Crowding {
   int on_device = 1;
   int in_process = 1;  ///< Of those, the threads of this process.

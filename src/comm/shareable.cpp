@@ -45,7 +45,8 @@ Allocation allocate_explained(Backend& backend, std::size_t bytes) {
 }
 
 std::shared_ptr<const Shareable> Shareable::enrol(Allocation allocation, std::string device,
-                                                  std::shared_ptr<AddressRange> range, std::byte* base) {
+                                                  std::shared_ptr<AddressRange> range, std::byte* base,
+                                                  std::size_t nbytes) {
   auto& registry = immortal<Registry>();
   const auto withdraw = [&registry](const Shareable* memory) {
     {
@@ -55,7 +56,7 @@ std::shared_ptr<const Shareable> Shareable::enrol(Allocation allocation, std::st
     delete memory;
   };
   const std::shared_ptr<const Shareable> memory(
-      new Shareable{std::move(allocation), std::move(device), std::move(range), base}, withdraw);
+      new Shareable{std::move(allocation), std::move(device), std::move(range), base, nbytes}, withdraw);
   const std::lock_guard lock(registry.mutex);
   registry.by_base[base] = memory;
   return memory;
@@ -67,7 +68,7 @@ std::shared_ptr<const Shareable> Shareable::allocate(Backend& backend, std::size
     const std::shared_ptr<AddressRange> range = backend.reserve(allocation.bytes);
     range->map(0, allocation.handle.get(), allocation.bytes);
     backend.clear_new(range->base(), allocation.bytes);
-    return enrol(std::move(allocation), backend.device().identity, range, range->base());
+    return enrol(std::move(allocation), backend.device().identity, range, range->base(), bytes);
   } catch (const DriverError& error) {
     explain_memory_failure(error, backend, 0);
   }
@@ -82,10 +83,11 @@ std::shared_ptr<const Shareable> Shareable::find(Backend& backend, void* address
     if (const auto it = registry.by_base.lower_bound(place); it != registry.by_base.end()) below = it->second.lock();
   }
   const std::string& device = backend.device().identity;
-  if (below && place < below->base + below->allocation.bytes) return below->device == device ? below : nullptr;
+  if (below && place < below->base + below->nbytes) return below->device == device ? below : nullptr;
   auto foreign = backend.export_foreign(address);
   if (!foreign) return nullptr;
-  return std::make_shared<Shareable>(Shareable{std::move(foreign->allocation), device, nullptr, foreign->base});
+  const std::size_t nbytes = foreign->allocation.bytes;
+  return std::make_shared<Shareable>(Shareable{std::move(foreign->allocation), device, nullptr, foreign->base, nbytes});
 }
 
 }  // namespace warpwire::detail

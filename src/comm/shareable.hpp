@@ -15,7 +15,8 @@ Allocation allocate_explained(Backend& backend, std::size_t bytes);
 class Shareable {
  public:
   static std::shared_ptr<const Shareable> enrol(Allocation allocation, std::string device,
-                                                std::shared_ptr<AddressRange> range, std::byte* base);
+                                                std::shared_ptr<AddressRange> range, std::byte* base,
+                                                std::size_t nbytes);
   /// Mapped for this rank alone, and zero-filled.
   static std::shared_ptr<const Shareable> allocate(Backend& backend, std::size_t bytes);
   /// The allocation on the backend's device that holds `address`, whoever made it; null if none that is shareable.
@@ -25,6 +26,7 @@ class Shareable {
   std::string device;
   std::shared_ptr<AddressRange> range;  ///< Null where the caller has mapped it.
   std::byte* base;
+  std::size_t nbytes;  ///< What was asked for, before rounding up.
 };
 
 }  // namespace warpwire::detail

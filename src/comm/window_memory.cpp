@@ -139,7 +139,8 @@ std::shared_ptr<const WindowMemory> allocate_window(CommState& comm, std::string
   };
   return WindowBuilder(comm, operation, nbytes).build(make_offer, [&](WindowMemory& memory) {
     backend.clear_new(memory.local(), allocation.bytes);
-    memory.own = Shareable::enrol(std::move(allocation), backend.device().identity, memory.range, memory.local());
+    memory.own =
+        Shareable::enrol(std::move(allocation), backend.device().identity, memory.range, memory.local(), nbytes);
     if (initialise) initialise(memory.local());
   });
 }
@@ -157,10 +158,10 @@ std::shared_ptr<const WindowMemory> register_window(CommState& comm, void* data,
                       data));
     }
     const auto offset = static_cast<std::size_t>(start - home->base);
-    if (nbytes > home->allocation.bytes - offset) {
+    if (nbytes > home->nbytes - offset) {
       throw InvalidArgument(
           fmt::format("register_memory: {} bytes at offset {} run past the end of an allocation of {}.", nbytes, offset,
-                      home->allocation.bytes));
+                      home->nbytes));
     }
     return Offer{home->allocation.handle.get(), home->allocation.bytes, offset};
   };

@@ -11,7 +11,6 @@ struct Site {
   WindowHandle workspace;
   Shape shape;
   Layout layout;
-  int local_experts;
 };
 
 /// How rows are cut into pieces for warps. It changes the speed, and never the result.

@@ -40,15 +40,17 @@ Exchange::Exchange(std::shared_ptr<CommState> comm, const MoeOptions& options)
     if (placements[expert].rank == comm_->rank()) local_experts_.push_back(expert);
   }
   workspace_ = allocate_window(*comm_, "MoeExchange", moe::workspace_bytes(site_.layout), [&](std::byte* local) {
+    moe::State state{};
+    state.local_experts = static_cast<std::int32_t>(local_experts_.size());
+    backend.copy(local + site_.layout.control.state, &state, sizeof state, backend.stream());
     backend.copy(local + site_.layout.placements, placements.data(), placements.size() * sizeof placements[0],
                  backend.stream());
   });
   number_ = static_cast<std::uint32_t>(std::hash<std::string>{}(comm_->next_name()));
   site_.comm = comm_->handle();
   site_.workspace = workspace_->handle;
-  site_.local_experts = static_cast<int>(local_experts_.size());
   live_routing_ = std::make_shared<RoutingState>(
-      RoutingState{comm_, site_.shape, workspace_->local() + site_.layout.routing, nullptr, this});
+      RoutingState{comm_, site_.shape, workspace_->local() + site_.layout.routing, workspace_, false, this});
 }
 
 Dispatched Exchange::dispatch(Rows x, ExpertIds ids, const DispatchOptions& options) {
@@ -209,7 +211,8 @@ Routing Exchange::save(const Routing& routing, OptionalStream stream) {
                              moe::SaveArguments{comm.handle(), live.record, record.get(), bytes, routing.serial_},
                              chosen);
   Routing saved = routing;
-  saved.state_ = std::make_shared<RoutingState>(RoutingState{live.comm, live.shape, record.get(), record, nullptr});
+  saved.state_ =
+      std::make_shared<RoutingState>(RoutingState{live.comm, live.shape, record.get(), record, true, nullptr});
   return saved;
 }
 

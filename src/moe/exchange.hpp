@@ -11,9 +11,10 @@ struct RoutingState {
   std::shared_ptr<CommState> comm;
   moe::Shape shape;
   const std::byte* record;  ///< Laid out as RoutingOffsets says.
-  /// A saved routing owns its record. Otherwise the record lies in the workspace of `exchange`.
-  std::shared_ptr<std::byte> saved;
-  const Exchange* exchange;  ///< Null once it has closed.
+  /// The record's own memory if it is saved; else the workspace, so that a Dispatched's arrays stay mapped.
+  std::shared_ptr<const void> memory;
+  bool saved;
+  const Exchange* exchange;  ///< Null for a saved routing, and once the exchange has closed.
 };
 
 /// The host side of a MoeExchange: it checks each call and launches one kernel.

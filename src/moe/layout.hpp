@@ -67,6 +67,7 @@ struct alignas(16) LastDispatch {
 /// A rank's own memory of the protocol. It is on the device, so graphs and eager calls mix freely.
 struct State {
   LastDispatch last_dispatch;
+  std::int32_t local_experts;
   std::uint64_t combine_epoch;
   std::uint64_t blocks_staged;
   std::uint64_t blocks_finished;
@@ -84,7 +85,7 @@ struct ControlOffsets {
 
 struct RoutingHeader {
   std::uint64_t serial;  ///< Of the host call that queued the dispatch.
-  std::uint32_t tag;     ///< The same on all ranks for one routing.
+  std::uint32_t tag;     ///< The same on all ranks for one routing, and never 0.
   std::int32_t count;    ///< The rows that this rank received.
 };
 

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <climits>
 
 #include "base/arithmetic.hpp"
 #include "moe_program.hpp"
@@ -21,18 +20,13 @@ constexpr std::size_t kBytesPerWarp = 8 << 10;
 
 struct Thresholds {
   std::size_t bytes_per_block;  ///< Less traffic than this does not pay for another block.
-  // The bulk path is the faster from so much traffic on, and up to so many blocks.
-  std::size_t bulk_bytes;
-  int bulk_blocks;
+  std::size_t bulk_bytes;       ///< From so much traffic for each block, the bulk path is the faster.
   std::uint32_t max_piece_bytes;
 };
 
-// A CPU thread takes tens of microseconds to wake, and streaming stores pay once the rows outgrow the cache.
-constexpr Thresholds kCpu{
-    .bytes_per_block = 1 << 20, .bulk_bytes = 4 << 20, .bulk_blocks = INT_MAX, .max_piece_bytes = 1U << 30};
-// Bulk copies get more out of an SM, but nothing more out of the memory.
-constexpr Thresholds kGpu{
-    .bytes_per_block = 2 << 10, .bulk_bytes = 16 << 20, .bulk_blocks = 8, .max_piece_bytes = 4096};
+// A CPU thread takes tens of microseconds to wake, and streaming stores pay once the rows outgrow its cache.
+constexpr Thresholds kCpu{.bytes_per_block = 1 << 20, .bulk_bytes = 4 << 20, .max_piece_bytes = 1U << 30};
+constexpr Thresholds kGpu{.bytes_per_block = 2 << 10, .bulk_bytes = 2 << 20, .max_piece_bytes = 4096};
 
 }  // namespace
 
@@ -50,6 +44,7 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
   const auto load = [&](const std::string& name) {
     Kernels kernels{load_required(backend, moe_program(), (name + "_vector").c_str()), {}};
     if (path != "vector" && staging_fits) kernels.bulk = backend.load(moe_program(), (name + "_bulk").c_str());
+    if (kernels.bulk) backend.allow_dynamic_shared(*kernels.bulk);
     return kernels;
   };
   dispatch_ = load("dispatch");
@@ -87,8 +82,7 @@ Schedule Scheduler::schedule(const Kernels& kernels, const Job& job) const {
   const Thresholds& thresholds = on_cpu ? kCpu : kGpu;
   const auto blocks =
       static_cast<int>(std::clamp<std::size_t>(job.traffic_bytes / thresholds.bytes_per_block, 1, max_blocks_));
-  const bool bulk_pays = job.traffic_bytes >= thresholds.bulk_bytes && blocks <= thresholds.bulk_blocks;
-  const bool bulk = kernels.bulk && (force_bulk_ || bulk_pays);
+  const bool bulk = kernels.bulk && (force_bulk_ || job.traffic_bytes / blocks >= thresholds.bulk_bytes);
 
   // Rows are cut finely enough to give every warp a piece, in whole rounds of 16 bytes a lane.
   const auto pieces_wanted = static_cast<std::uint32_t>(std::max(1, blocks * warps_ / std::max(job.tokens, 1)));

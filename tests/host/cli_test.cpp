@@ -90,6 +90,7 @@ TEST(CommandLine, AWrongCallEndsWithTwoAndSaysWhatIsWrong) {
       {{"bench", "moe", "--nodes", "3"}, "3 nodes"},
       {{"bench", "moe", "--routing", log.path}, "line 2"},
       {{"bench", "moe", "--routing", log.path + "x"}, "ENOENT"},
+      {{"bench", "moe", "--routing", ""}, "--routing"},
       {{"run", "-n", "2"}, "command"},
       {{"run", "-n", "0", "--", "true"}, "0"},
       {{"run", "-n", "2", "--", log.path + "x"}, "cannot run"}};

@@ -161,6 +161,32 @@ TEST(Devices, RanksAreDealtRoundTheGpusByDefault) {
   expect_transfers_reach_the_right_peers(std::vector(4, std::vector{0, 1}), std::nullopt, {0, 1, 0, 1});
 }
 
+class CpuWithCores : public detail::CpuBackend {
+ public:
+  CpuWithCores(int cores, const std::string& which) : CpuBackend(describe(cores, which)) {}
+
+ private:
+  static detail::DeviceInfo describe(int cores, const std::string& which) {
+    detail::DeviceInfo device = this_cpu();
+    device.compute_units = cores;
+    device.unit_pool = which;
+    return device;
+  }
+};
+
+TEST(Devices, ACpuRanksShareFollowsItsBindingAndFitsItsThreads) {
+  const auto bind = [](detail::CommSetup& setup) {
+    setup.make_backend = [alone = setup.rank == 2](const detail::BackendChoice&) {
+      return alone ? std::make_unique<CpuWithCores>(384, "socket 1") : std::make_unique<CpuWithCores>(32, "socket 0");
+    };
+  };
+  on_ranks(3,
+           [](Communicator& comm) {
+             EXPECT_EQ(detail::state_of(comm)->block_share(), comm.rank() == 2 ? detail::BlockPool::kMaxThreads : 16);
+           },
+           {.customise = bind});
+}
+
 TEST(Devices, GpusThatCannotMapEachOtherAreNamedOnEveryRank) {
   Machine machine;
   machine.unlinked = {{4, 6}};
@@ -221,7 +247,7 @@ TEST(Devices, AnExchangeAllocatesItsBytesNeededAndNothingElse) {
         };
         const std::size_t before = allocated();
         MoeExchange moe(comm, options);
-        const Dispatched got = moe.dispatch({}, ExpertIds{});
+        const Dispatched got = moe.dispatch({}, nullptr);
         moe.combine({}, got, nullptr);
         comm.synchronize();
         EXPECT_EQ(allocated() - before, MoeExchange::bytes_needed(2, options));

@@ -18,6 +18,20 @@ TEST(DeviceApi, GroupsVoteCountAndFindTheLastBlock) {
   });
 }
 
+TEST(DeviceApi, ABulkMoverWorksWithAnyAmountOfStaging) {
+  on_ranks(1, [](Communicator& comm) {
+    Kernels kernels(comm);
+    constexpr std::size_t kBytes = 20000;
+    for (const std::size_t staging : {0, 100, 700, 16384}) {
+      const Bytes data = random_bytes(kBytes * kernels.warps(), staging);
+      const View from = on_device(comm, data);
+      const View to = comm.allocate_local(data.size());
+      kernels.run("bulk_copy", {.bytes = kBytes, .staging_bytes = staging, .from = from.data(), .to = to.data()});
+      EXPECT_TRUE(same(download<std::uint8_t>(comm, to.data(), data.size()), data));
+    }
+  });
+}
+
 TEST(DeviceApi, ASignalIsNeverSeenBeforeTheGroupsWrites) {
   for (const GroupKind group : kGroups) {
     on_ranks(3, [&](Communicator& comm) {

@@ -127,6 +127,23 @@ TEST(MoeFailure, CombiningDifferentRoutingsIsAnError) {
   });
 }
 
+TEST(MoeFailure, ReplayingDifferentRoutingsIsAnError) {
+  for (const bool both_replay : {true, false}) {
+    on_ranks(2, [&](Communicator& comm) {
+      MoeRig rig(comm, kOptions);
+      const Routing first = rig.round(Batch(kOptions, {9, 9}, 1)).routing();
+      const Routing second = rig.round(Batch(kOptions, {9, 9}, 2)).routing();
+      comm.barrier();
+      const auto replay = [&] {
+        comm.rank() == 0 || both_replay ? rig.moe.dispatch({rig.x, 9}, comm.rank() == 0 ? first : second)
+                                        : rig.dispatch(0);
+        comm.synchronize();
+      };
+      expect_disagreement(replay, "the same saved routing");
+    });
+  }
+}
+
 TEST(MoeFailure, RanksThatAskForDifferentShapesAllLearnBothAndCanGoOn) {
   on_ranks(3, [&](Communicator& comm) {
     MoeOptions options = kOptions;

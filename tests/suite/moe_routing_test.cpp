@@ -64,13 +64,27 @@ TEST(MoeRouting, CombineWeightsBringsEachSlotsValueHome) {
     // Slots of other ranks' experts hold rubbish, which must not come home.
     std::vector<float> g = batch.received(comm.rank()).weights;
     for (float& value : g) value = value == 0 ? 99 : -2 * value;
-    const View values = on_device(comm, g);
+    const View prepared = on_device(comm, g);
+    const View values = comm.allocate_local(prepared.nbytes());
     const View out = on_device(comm, std::vector<float>(expected.size(), 77));
+    rig.upload_results(batch, got);
     comm.barrier();
+    // Each kernel follows straight on the one before.
+    rig.combine(got);
+    rig.kernels.copy(values.data(), prepared.data(), values.nbytes());
+    rig.moe.combine_weights({values.data(), rig.moe.capacity()}, got, out.data<float>());
+    rig.combine(got);
     rig.moe.combine_weights({values.data(), rig.moe.capacity()}, got, out.data<float>());
     EXPECT_TRUE(same(download<float>(comm, out.data(), expected.size()), expected));
-    rig.combine(got);
     rig.expect_sums(batch);
+  });
+}
+
+TEST(MoeRouting, ADispatchedKeepsItsArraysAfterItsExchangeHasClosed) {
+  const Batch batch(kOptions, {20}, 1);
+  on_ranks(1, [&](Communicator& comm) {
+    const Dispatched got = MoeRig(comm, kOptions).round(batch);
+    MoeRig(comm, kOptions).expect_received(batch, got);
   });
 }
 

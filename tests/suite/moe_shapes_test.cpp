@@ -150,7 +150,7 @@ TEST(MoeShapes, TheStandardShapeTakesAtMost24MiB) {
   EXPECT_LE(needed, std::size_t{24} << 20);
   on_ranks(8, [&](Communicator& comm) {
     MoeExchange moe(comm, options);
-    const Dispatched got = moe.dispatch({}, ExpertIds{});
+    const Dispatched got = moe.dispatch({}, nullptr);
     const auto memory = detail::Shareable::find(backend_of(comm), got.tokens);
     EXPECT_EQ(memory->allocation.bytes, needed);
     EXPECT_LE(static_cast<std::byte*>(got.output) + moe.capacity() * 7168 * 2, memory->base + needed);

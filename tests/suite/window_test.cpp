@@ -83,8 +83,8 @@ TEST(Windows, MemoryThatCannotBeSharedIsRefusedOnEveryRank) {
     } else {
       expect_peer_error([&] { comm.register_memory(shareable.data(), 64); }, {1}, {"not in shareable memory"});
     }
-    expect_error<InvalidArgument>([&] { comm.register_memory(shareable.data() + 8, 1 << 30); },
-                                  {"1073741824 bytes at offset 8"});
+    expect_error<InvalidArgument>([&] { comm.register_memory(shareable.data() + 8, 57); },
+                                  {"57 bytes at offset 8", "of 64"});
     expect_error<InvalidArgument>([&] { comm.register_memory(nullptr, 8); }, {"not in shareable memory"});
   });
 }
@@ -193,7 +193,7 @@ TEST(Windows, AHundredCyclesLeakNoDescriptorThreadOrAddressSpace) {
       const Window window = comm.allocate(kBytes);
       const Window part = comm.register_memory(window.view().data() + 1, 5);
       MoeExchange moe(comm, {.num_experts = 2, .top_k = 1, .hidden = 8, .max_tokens = 1});
-      const Dispatched got = moe.dispatch({}, ExpertIds{});
+      const Dispatched got = moe.dispatch({}, nullptr);
       comm.barrier();
       got.routing();
       comm.synchronize();

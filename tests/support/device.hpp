@@ -57,12 +57,15 @@ class Kernels {
  public:
   explicit Kernels(Communicator& comm) : comm_(comm), report_(comm.allocate_local(4096)) { entry("delay"); }
 
+  int warps() const { return std::min(4, backend_of(comm_).device().max_warps); }
+
   void run(const char* name, Arguments arguments, int blocks = 1, OptionalStream stream = {}) {
     arguments.comm = comm_.handle();
     arguments.report = report_.data<std::uint64_t>();
-    const int warps = std::min(4, backend_of(comm_).device().max_warps);
-    detail::launch_kernel(*detail::state_of(comm_), entry(name), {blocks, warps, stream},
-                          std::array{detail::KernelArgument{&arguments, sizeof arguments}});
+    detail::launch_kernel(
+        *detail::state_of(comm_), entry(name),
+        {.blocks = blocks, .warps = warps(), .shared_bytes = arguments.staging_bytes * warps(), .stream = stream},
+        std::array{detail::KernelArgument{&arguments, sizeof arguments}});
   }
 
   void fill(void* to, std::size_t bytes, std::uint8_t value, OptionalStream stream = {}) {

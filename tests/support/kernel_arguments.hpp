@@ -17,6 +17,7 @@ struct Arguments {
   int rounds = 0;
   std::uint64_t value = 0;
   std::size_t bytes = 0;
+  std::size_t staging_bytes = 0;
   const void* from = nullptr;
   void* to = nullptr;
   std::uint64_t* report = nullptr;

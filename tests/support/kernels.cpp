@@ -3,6 +3,7 @@
 #include "support/kernel_arguments.hpp"
 #include "warpwire/device/comm.hpp"
 #include "warpwire/device/groups.hpp"
+#include "warpwire/device/rows.hpp"
 
 using namespace warpwire;
 using test::Arguments;
@@ -60,6 +61,16 @@ WW_PROGRAM_KERNEL void compare(Arguments a) {
   for_each_byte(
       a.bytes, [&](std::size_t i) { different += static_cast<char*>(a.to)[i] != static_cast<const char*>(a.from)[i]; });
   add_to_report(a, different);
+}
+
+/// Each warp copies `bytes` of its own with a bulk mover.
+WW_PROGRAM_KERNEL void bulk_copy(Arguments a) {
+  const std::size_t start = Warp{}.index() * a.bytes;
+  std::byte* to = static_cast<std::byte*>(a.to) + start;
+  RowMover<RowPath::bulk> mover(a.staging_bytes);
+  mover.begin();
+  mover.copy(static_cast<const std::byte*>(a.from) + start, &to, 1, a.bytes);
+  mover.finish();
 }
 
 /// Writes `bytes` from `from` to offset `value` of a peer's window.
@@ -168,6 +179,6 @@ WW_PROGRAM_KERNEL void group_calls(Arguments a) {
   add_to_report(a, wrong);
 }
 
-WW_PROGRAM(WW_ENTRY(delay), WW_ENTRY(fill), WW_ENTRY(copy), WW_ENTRY(compare), WW_ENTRY(put), WW_ENTRY(signal_ring),
-           WW_ENTRY(barrier_rounds), WW_ENTRY(barrier_once), WW_ENTRY(signal_once), WW_ENTRY(wait_once),
-           WW_ENTRY(post_and_wait), WW_ENTRY(describe_team), WW_ENTRY(group_calls))
+WW_PROGRAM(WW_ENTRY(delay), WW_ENTRY(fill), WW_ENTRY(copy), WW_ENTRY(bulk_copy), WW_ENTRY(compare), WW_ENTRY(put),
+           WW_ENTRY(signal_ring), WW_ENTRY(barrier_rounds), WW_ENTRY(barrier_once), WW_ENTRY(signal_once),
+           WW_ENTRY(wait_once), WW_ENTRY(post_and_wait), WW_ENTRY(describe_team), WW_ENTRY(group_calls))

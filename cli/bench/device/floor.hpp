@@ -95,8 +95,8 @@ WW_DEVICE void floor_spread(const FloorArguments& floor) {
   }
 }
 
-/// For a fan-out of at most kPlacesAtOnce.
-template <int kVectors, Reuse kReuse>
+/// For a fan-out of at most kPlacesAtOnce. kOneItem is for grids that have a warp for each item.
+template <Reuse kReuse, bool kOneItem = false>
 WW_DEVICE void floor_gather(const FloorArguments& floor) {
   const Warp warp;
   const std::uint32_t own = 16 * warp.rank();
@@ -105,34 +105,26 @@ WW_DEVICE void floor_gather(const FloorArguments& floor) {
   Item item(floor, index);
   std::uint32_t my_place = item.place(floor, warp.rank());
   while (index < floor.items) {
-    const auto rest = static_cast<int>(floor.row_bytes - item.start - own);
+    const bool inside = item.start + own < floor.row_bytes;
     const std::byte* base = floor.window + item.start + own;
     std::byte* to = item.row(floor) + own;
     const int count = warp.tally(my_place != kNoPlace).total;
-    Bytes16 values[kPlacesAtOnce][kVectors];
+    Bytes16 values[kPlacesAtOnce];
     WW_UNROLL
     for (int i = 0; i < kPlacesAtOnce; ++i) {
-      const std::byte* from = base + warp.shuffle(my_place, i) * kLineBytes;
-      WW_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        values[i][v] = target::load16<kReuse>(from + v * kWarpBytes, i < count && v * kWarpBytes < rest);
-      }
+      values[i] = target::load16<kReuse>(base + warp.shuffle(my_place, i) * kLineBytes, i < count && inside);
     }
     // The next places load while these rows do.
-    index += Item::step();
+    index = kOneItem ? floor.items : index + Item::step();
     item = Item(floor, index);
     if (index < floor.items) my_place = item.place(floor, warp.rank());
-    target::VectorSum<Bfloat16> sums[kVectors];
+    target::VectorSum<Bfloat16> sum;
     WW_UNROLL
     for (int i = 0; i < kPlacesAtOnce; ++i) {
       if (i == count) break;
-      WW_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[v].add(values[i][v]);
+      sum.add(values[i]);
     }
-    WW_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      if (v * kWarpBytes < rest) target::store16<kReuse>(to + v * kWarpBytes, sums[v].rounded());
-    }
+    if (inside) target::store16<kReuse>(to, sum.rounded());
   }
 }
 

@@ -71,9 +71,9 @@ WW_PROGRAM_KERNEL void spread_3(FloorArguments floor) { floor_spread<3, Reuse::l
 WW_PROGRAM_KERNEL void spread_3_once(FloorArguments floor) { floor_spread<3, Reuse::unlikely>(floor); }
 WW_PROGRAM_KERNEL void spread_5(FloorArguments floor) { floor_spread<5, Reuse::likely>(floor); }
 WW_PROGRAM_KERNEL_OF(8) void spread_15(FloorArguments floor) { floor_spread<15, Reuse::likely>(floor); }
-WW_PROGRAM_KERNEL void gather(FloorArguments floor) { floor_gather<1, Reuse::likely>(floor); }
-WW_PROGRAM_KERNEL_OF(16) void gather_2(FloorArguments floor) { floor_gather<2, Reuse::likely>(floor); }
-WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<1, Reuse::unlikely>(floor); }
+WW_PROGRAM_KERNEL void gather(FloorArguments floor) { floor_gather<Reuse::likely>(floor); }
+WW_PROGRAM_KERNEL void gather_one(FloorArguments floor) { floor_gather<Reuse::likely, true>(floor); }
+WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<Reuse::unlikely>(floor); }
 #endif
 
 WW_PROGRAM(WW_ENTRY(fill_rows), WW_ENTRY(check_rows), WW_ENTRY(gate), WW_ENTRY(stamp), WW_ENTRY(copy_vector),

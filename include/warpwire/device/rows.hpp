@@ -9,12 +9,17 @@ inline namespace WW_TARGET {
 /// Moves and sums rows of any size and alignment, in this rank's memory or a local peer's, as fast as the target
 /// can. All lanes of a warp make each call together, with the same arguments.
 ///
-/// `RowPath::bulk` on a GPU needs `staging_bytes` of dynamic shared memory for each warp of the block, a multiple
-/// of 512, and a warp makes one such mover in a kernel. Where WW_HAS_BULK_ROWS is not defined it is `vector`.
+/// `RowPath::bulk` on a GPU stages rows in the block's dynamic shared memory (`LaunchOptions::shared_bytes`), of which
+/// each warp takes `staging_bytes`, and a warp makes one such mover in a kernel. What the copy unit cannot take goes
+/// the `vector` way: unaligned rows, all rows if a warp has under 512 bytes, and all where WW_HAS_BULK_ROWS is not
+/// defined.
 template <RowPath kPath = RowPath::vector>
 class RowMover {
  public:
-  WW_DEVICE explicit RowMover(std::size_t staging_bytes = 0) : rows_(staging_bytes) {}
+  WW_DEVICE RowMover()
+    requires(kPath == RowPath::vector)
+      : rows_(0) {}
+  WW_DEVICE explicit RowMover(std::size_t staging_bytes) : rows_(staging_bytes) {}
 
   /// Call it before the first move, and after each wait that makes more rows readable or writable.
   WW_DEVICE void begin() { rows_.begin(); }

@@ -23,10 +23,11 @@ std::string cpu_model() {
   return "CPU";
 }
 
-int usable_cores() {
+cpu_set_t usable_cores() {
   cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  CPU_ZERO(&cores);
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) std::memset(&cores, 0xff, sizeof cores);
+  return cores;
 }
 
 std::shared_ptr<std::byte> allocate_aligned(std::size_t bytes) {
@@ -39,11 +40,14 @@ std::shared_ptr<std::byte> allocate_aligned(std::size_t bytes) {
 }  // namespace
 
 DeviceInfo CpuBackend::this_cpu() {
+  const cpu_set_t cores = usable_cores();
   return {.backend = "cpu",
           .name = cpu_model(),
           .identity = "cpu",
           .ordinal = 0,
-          .compute_units = usable_cores(),
+          .compute_units = CPU_COUNT(&cores),
+          .unit_pool = {reinterpret_cast<const char*>(&cores), sizeof cores},
+          .max_resident_blocks = BlockPool::kMaxThreads,
           .max_warps = 1,
           .warp_size = 1,
           .granularity = static_cast<std::size_t>(getpagesize()),

@@ -33,6 +33,7 @@ class CpuBackend : public Backend {
   Graph capture(Stream stream, const std::function<void()>& body) override;
 
   std::optional<KernelEntry> load(const Program& program, const char* kernel) override;
+  void allow_dynamic_shared(KernelEntry /*kernel*/) override {}
   KernelEntry adopt(KernelEntry kernel) override { return kernel; }
   void launch(KernelEntry kernel, LaunchShape shape, std::span<const KernelArgument> arguments, Stream stream) override;
 

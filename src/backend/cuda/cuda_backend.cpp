@@ -101,6 +101,15 @@ class CudaBackend : public Backend {
     return KernelEntry{.function = *function, .can_start_early = architecture >= 90};
   }
 
+  void allow_dynamic_shared(KernelEntry kernel) override {
+    const ContextScope scope(gpu_.context());
+    auto* function = static_cast<CUfunction>(kernel.function);
+    int static_bytes = 0;
+    WW_CUDA(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
+    WW_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            static_cast<int>(device().max_dynamic_shared) - static_bytes);
+  }
+
   KernelEntry adopt(KernelEntry kernel) override {
     const ContextScope scope(gpu_.context());
     CUfunction function = nullptr;

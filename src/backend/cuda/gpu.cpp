@@ -42,6 +42,8 @@ Gpu::Gpu(int ordinal) {
       .identity = "GPU-" + to_hex({uuid.bytes, sizeof uuid.bytes}),
       .ordinal = ordinal,
       .compute_units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .unit_pool = {},
+      .max_resident_blocks = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
       .max_warps = 32,
       .warp_size = 32,
       .granularity = granularity,
@@ -78,13 +80,7 @@ CUmodule Gpu::load_module(const Program& program) const {
   WW_CUDA(cuModuleGetFunctionCount, &count, module);
   std::vector<CUfunction> functions(count);
   WW_CUDA(cuModuleEnumerateFunctions, functions.data(), count, module);
-  for (CUfunction function : functions) {
-    WW_CUDA(cuFuncLoad, function);
-    int static_bytes = 0;
-    WW_CUDA(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
-    WW_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            static_cast<int>(info_.max_dynamic_shared) - static_bytes);
-  }
+  for (CUfunction function : functions) WW_CUDA(cuFuncLoad, function);
   return module;
 }
 

@@ -165,7 +165,7 @@ WW_DEVICE void combine_rows(const CombineArguments& arguments) {
 }
 
 /// Each slot fetches its one value from its expert's rank.
-WW_DEVICE void combine_weights(const CombineArguments& arguments) {
+WW_DEVICE void combine_slots(const CombineArguments& arguments) {
   const Shape& shape = arguments.site.shape;
   const Results results{"combine_weights", arguments.site.layout.weight_results,
                         static_cast<std::uint32_t>(shape.top_k * sizeof(float)), ~0U};

@@ -32,7 +32,8 @@ class Dispatch {
         workspace_(arguments.site),
         planner_(workspace_, shared.plan, ids(), arguments.tokens),
         parts_(Span::share_of(arguments.tokens * parts_per_token())),
-        before_(workspace_.state().last_dispatch) {}
+        before_(workspace_.state().last_dispatch),
+        local_experts_(workspace_.state().local_experts) {}
 
   WW_DEVICE void run() {
     // The flag loads while the ids do.
@@ -50,11 +51,11 @@ class Dispatch {
     if (!departure.last) return;
 
     if (departure.all_ok) announce_rows();
-    ok = departure.all_ok && workspace_.await_all(layout().control.rows_sent, epoch(), operation());
+    ok = departure.all_ok && await_rows();
     if (!ok) {
       leave_empty();
     } else if (Warp{}.index() == 0) {
-      total_expert_counts(workspace_, arguments_.site.local_experts);
+      total_expert_counts(workspace_, local_experts_);
     }
     if (block_.rank() == 0) record_round(ok ? static_cast<std::int32_t>(shared_.received_rows) : 0);
   }
@@ -66,6 +67,8 @@ class Dispatch {
   WW_DEVICE std::uint64_t epoch() const { return before_.epoch + 1; }
   WW_DEVICE Operation operation() const { return {"dispatch", epoch()}; }
   WW_DEVICE int parts_per_token() const { return arguments_.cut.parts; }
+
+  WW_DEVICE std::uint32_t replayed_tag() const { return arguments_.replayed != nullptr ? arguments_.replayed->tag : 0; }
 
   WW_DEVICE std::uint32_t call_flags() const {
     const std::uint32_t weights = arguments_.weights != nullptr ? CountMessage::kWeights : CountMessage::kNoWeights;
@@ -142,7 +145,16 @@ class Dispatch {
   WW_DEVICE void announce_rows() const {
     send_expert_tally(workspace_);
     block_.sync();
-    workspace_.post_to_all(layout().control.rows_sent, epoch());
+    workspace_.post_to_all(layout().control.rows_sent, epoch(), replayed_tag());
+  }
+
+  WW_DEVICE bool await_rows() const {
+    return workspace_.await_all(layout().control.rows_sent, epoch(), operation(), [&](int source, Post post) {
+      if (post.message == replayed_tag()) return true;
+      workspace_.comm.fail(operation(), "the ranks disagree: rank {} and this rank did not pass the same saved routing",
+                           source);
+      return false;
+    });
   }
 
   /// Only rows that the last dispatch used can need it, so a small batch does not pay for a large capacity.
@@ -165,17 +177,16 @@ class Dispatch {
   /// After a failure, what follows in the stream finds nothing to do.
   WW_DEVICE void leave_empty() const {
     blank_rows({0, shape().capacity});
-    for_each(block_, arguments_.site.local_experts + 1, [&](int i) {
-      if (i < arguments_.site.local_experts) *workspace_.mine<std::int32_t>(layout().expert_counts, i) = 0;
+    for_each(block_, local_experts_ + 1, [&](int i) {
+      if (i < local_experts_) *workspace_.mine<std::int32_t>(layout().expert_counts, i) = 0;
       *workspace_.mine<std::int32_t>(layout().expert_offsets, i) = 0;
     });
   }
 
   WW_DEVICE void record_round(std::int32_t rows) const {
     workspace_.state().last_dispatch = LastDispatch{epoch(), rows, arguments_.received_id_bytes};
-    const std::uint32_t tag = arguments_.replayed != nullptr
-                                  ? arguments_.replayed->tag
-                                  : static_cast<std::uint32_t>(epoch()) + arguments_.exchange_number * 0x9e3779b9U;
+    const std::uint32_t new_tag = (static_cast<std::uint32_t>(epoch()) + arguments_.exchange_number) * 2 + 1;
+    const std::uint32_t tag = arguments_.replayed != nullptr ? replayed_tag() : new_tag;
     *workspace_.mine<RoutingHeader>(layout().routing) = RoutingHeader{arguments_.serial, tag, rows};
   }
 
@@ -186,7 +197,14 @@ class Dispatch {
   Planner planner_;
   const Span parts_;  ///< This block's share of all tokens' parts.
   const LastDispatch before_;
+  const int local_experts_;
 };
+
+template <RowPath kPath>
+WW_DEVICE void dispatch_rows(const DispatchArguments& arguments) {
+  WW_SHARED DispatchShared shared;
+  Dispatch<kPath>(arguments, shared).run();
+}
 
 }  // namespace WW_TARGET
 }  // namespace warpwire::detail::moe

@@ -3,38 +3,27 @@
 #include "moe/device/combine.hpp"
 #include "moe/device/dispatch.hpp"
 
-namespace ww = warpwire;
-namespace moe = warpwire::detail::moe;
+using namespace warpwire;
+using namespace warpwire::detail::moe;
 
-#define WW_MOE_KERNELS(path)                                                                \
-  WW_PROGRAM_KERNEL void dispatch_##path(WW_IN_PLACE moe::DispatchArguments arguments) {    \
-    ww::target::await_previous_kernel();                                                    \
-    WW_SHARED moe::DispatchShared shared;                                                   \
-    moe::Dispatch<ww::RowPath::path>(arguments, shared).run();                              \
-  }                                                                                         \
-  WW_PROGRAM_KERNEL void combine_f32_##path(WW_IN_PLACE moe::CombineArguments arguments) {  \
-    ww::target::await_previous_kernel();                                                    \
-    moe::combine_rows<float, ww::RowPath::path>(arguments);                                 \
-  }                                                                                         \
-  WW_PROGRAM_KERNEL void combine_f16_##path(WW_IN_PLACE moe::CombineArguments arguments) {  \
-    ww::target::await_previous_kernel();                                                    \
-    moe::combine_rows<ww::Half, ww::RowPath::path>(arguments);                              \
-  }                                                                                         \
-  WW_PROGRAM_KERNEL void combine_bf16_##path(WW_IN_PLACE moe::CombineArguments arguments) { \
-    ww::target::await_previous_kernel();                                                    \
-    moe::combine_rows<ww::Bfloat16, ww::RowPath::path>(arguments);                          \
+// The scheduler starts every kernel early, so every kernel must come from this.
+#define WW_MOE_KERNEL(name, Arguments, ...)                      \
+  WW_PROGRAM_KERNEL void name(WW_IN_PLACE Arguments arguments) { \
+    target::await_previous_kernel();                             \
+    __VA_ARGS__(arguments);                                      \
   }
+
+#define WW_MOE_KERNELS(path)                                                              \
+  WW_MOE_KERNEL(dispatch_##path, DispatchArguments, dispatch_rows<RowPath::path>)         \
+  WW_MOE_KERNEL(combine_f32_##path, CombineArguments, combine_rows<float, RowPath::path>) \
+  WW_MOE_KERNEL(combine_f16_##path, CombineArguments, combine_rows<Half, RowPath::path>)  \
+  WW_MOE_KERNEL(combine_bf16_##path, CombineArguments, combine_rows<Bfloat16, RowPath::path>)
 
 #define WW_MOE_ENTRIES(path) \
   WW_ENTRY(dispatch_##path), WW_ENTRY(combine_f32_##path), WW_ENTRY(combine_f16_##path), WW_ENTRY(combine_bf16_##path)
 
-WW_PROGRAM_KERNEL void combine_weights(WW_IN_PLACE moe::CombineArguments arguments) { moe::combine_weights(arguments); }
-
-WW_PROGRAM_KERNEL void save_routing(WW_IN_PLACE moe::SaveArguments arguments) {
-  ww::target::await_previous_kernel();
-  moe::save_routing(arguments);
-}
-
+WW_MOE_KERNEL(combine_weights, CombineArguments, combine_slots)
+WW_MOE_KERNEL(save_routing, SaveArguments, copy_routing)
 WW_MOE_KERNELS(vector)
 
 #if defined(WW_HAS_BULK_ROWS)

@@ -35,7 +35,7 @@ WW_DEVICE void copy_by_all(RowMover<kPath>& mover, const std::byte* from, std::b
   mover.finish();
 }
 
-WW_DEVICE void save_routing(const SaveArguments& arguments) {
+WW_DEVICE void copy_routing(const SaveArguments& arguments) {
   const std::uint64_t found = reinterpret_cast<const RoutingHeader*>(arguments.from)->serial;
   if (!is_current(arguments.comm, {"routing"}, found, arguments.serial)) return;
   RowMover<> mover;

@@ -17,7 +17,7 @@ namespace target {
 class BulkRows : LaneRows {
  public:
   WW_DEVICE explicit BulkRows(std::size_t staging_bytes)
-      : LaneRows(0), stage_bytes_(static_cast<std::uint32_t>(staging_bytes)) {
+      : LaneRows(0), stage_bytes_(static_cast<std::uint32_t>(staging_bytes) / kWarpBytes * kWarpBytes) {
     extern __shared__ __align__(128) std::byte staging[];
     __shared__ std::uint64_t barriers[kMaxWarps];
     const int warp = thread_index() / kWarpSize;
@@ -37,7 +37,7 @@ class BulkRows : LaneRows {
   WW_DEVICE void finish() { asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async;" ::: "memory"); }
 
   WW_DEVICE void copy(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
-    if (misalignment(from, to, count, bytes) != 0) return LaneRows::copy(from, to, count, bytes);
+    if (misalignment(from, to, count, bytes) != 0 || stage_bytes_ == 0) return LaneRows::copy(from, to, count, bytes);
     for (std::uint32_t at = 0; at < bytes; at += stage_bytes_) {
       const std::uint32_t chunk = min(stage_bytes_, bytes - at);
       if (lane() == 0) {
@@ -52,7 +52,8 @@ class BulkRows : LaneRows {
 
   template <class T>
   WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
-    if (misalignment(to, from, count, bytes) != 0 || count == 0) return LaneRows::sum<T>(from, count, to, bytes);
+    if (misalignment(to, from, count, bytes) != 0 || count == 0 || stage_bytes_ == 0)
+      return LaneRows::sum<T>(from, count, to, bytes);
     const std::uint32_t share = stage_bytes_ / count;
     const std::uint32_t step = share >= kWarpBytes ? share / kWarpBytes * kWarpBytes : share / 16 * 16;
     for (std::uint32_t at = 0; at < bytes; at += step) {
