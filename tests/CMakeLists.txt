@@ -57,21 +57,22 @@ set(test_flags $<$<CONFIG:Release>:-O1>)
 target_compile_options(warpwire_suite PRIVATE ${test_flags})
 target_compile_options(warpwire_host_tests PRIVATE ${test_flags})
 
-set(slow $<$<BOOL:${WARPWIRE_SANITIZE}>:--slow>)
+if(WARPWIRE_SANITIZE)
+  set(slow --slow)
+endif()
 
 # add_suite(<name> <target> <filter> <row path> [arguments])
 function(add_suite name target filter row_path)
-  add_test(NAME ${name} COMMAND warpwire_suite --target=${target} --gtest_filter=${filter} ${slow} ${ARGN} COMMAND_EXPAND_LISTS)
+  add_test(NAME ${name} COMMAND warpwire_suite --target=${target} --gtest_filter=${filter} ${slow} ${ARGN})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT WARPWIRE_ROW_PATH=${row_path} SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
-add_test(NAME host COMMAND warpwire_host_tests ${slow} COMMAND_EXPAND_LISTS)
+add_test(NAME host COMMAND warpwire_host_tests ${slow})
 add_suite(cpu cpu -Cuda.* auto)
 add_suite(cpu_bulk cpu Moe* bulk)
 add_test(NAME cpu_processes
          COMMAND warpwire_cli run -n 8 -- $<TARGET_FILE:warpwire_suite> --rank-per-process --gtest_brief=1
-                 --gtest_filter=Moe*:DeviceApi.* ${slow}
-         COMMAND_EXPAND_LISTS)
+                 --gtest_filter=Moe*:DeviceApi.* ${slow})
 
 if(WARPWIRE_SANITIZE STREQUAL thread)
   add_suite(tsan_sees_a_missing_release unordered MoeStreams.RoundsWithNoBarrier* auto)
@@ -85,7 +86,9 @@ elseif(NOT WARPWIRE_SANITIZE)
 endif()
 
 if(WARPWIRE_WITH_CUDA)
-  set(optional $<$<NOT:$<BOOL:${WARPWIRE_REQUIRE_GPU}>>:--optional>)
+  if(NOT WARPWIRE_REQUIRE_GPU)
+    set(optional --optional)
+  endif()
   target_sources(warpwire_suite PRIVATE suite/cuda_test.cpp)
   target_include_directories(warpwire_suite SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   add_suite(cuda cuda * vector ${optional})
