@@ -24,6 +24,7 @@ $tools/bin/mypy
 sources '*.sh' .ci/run | xargs -0 shellcheck
 python3 scripts/check_layers.py
 # CUDA sources are left to nvcc's own warnings, as this clang cannot read the toolkit's headers.
-run-clang-tidy-19 -quiet -p "$1" -j "$(nproc)" "^$PWD/(src|cli|bench|examples|tests)/.*\.cpp$" 2>&1 |
+run-clang-tidy-19 -quiet -p "$1" -j "$(nproc)" -extra-arg=-Wno-unknown-warning-option \
+  "^$PWD/(src|cli|bench|examples|tests)/.*\.cpp$" 2>&1 |
   { grep -vE '^(\[|Running|$)|warnings? generated' || true; }
 echo "The linters found nothing."

@@ -88,7 +88,8 @@ Choices parse_router_log(std::string_view bytes, const std::string& name, int ex
     try {
       const json record = json::parse(line, nullptr, false);
       if (record.is_discarded() || !record.is_object()) {
-        throw InvalidArgument("this is not one whole JSON object, as each line of JSON Lines must be");
+        throw InvalidArgument(
+            "this is not one whole JSON object, as each line must be, with no NaN, Infinity or comment");
       }
       if (record.contains("topk_ids")) append_record(record, experts, top_k, choices);
     } catch (const InvalidArgument& error) {

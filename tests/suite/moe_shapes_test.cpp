@@ -20,7 +20,8 @@ TEST(MoeShapes, AnyHiddenSizeTopKAndRankCountWorksUnpadded) {
   std::size_t turn = 0;
   for (const int hidden : {1, 7, 2880, 3584, 7168, 16384}) {
     for (const int ranks : {1, 3, 6}) {
-      check_rounds({.num_experts = 60, .top_k = top_ks[++turn % 4], .hidden = hidden, .max_tokens = 5},
+      ++turn;
+      check_rounds({.num_experts = 60, .top_k = top_ks[turn % 4], .hidden = hidden, .max_tokens = 5},
                    {each(ranks, 5), each(ranks, 2)}, {.in_output = turn % 5 != 0});
     }
   }
