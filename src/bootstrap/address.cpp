@@ -77,10 +77,11 @@ Address Address::resolve(const std::string& host, int port) {
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, freeaddrinfo);
   // Every host must pick the same family, whatever its resolver prefers.
-  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
-    if (entry->ai_family == AF_INET) return from_ip(entry->ai_addr).with_port(port);
+  Address chosen = from_ip(list->ai_addr);
+  for (const addrinfo* entry = list->ai_next; entry != nullptr && chosen.family() != AF_INET; entry = entry->ai_next) {
+    if (entry->ai_family == AF_INET) chosen = from_ip(entry->ai_addr);
   }
-  return from_ip(list->ai_addr).with_port(port);
+  return chosen.with_port(port);
 }
 
 Address Address::of_interface(const std::string& name) {
