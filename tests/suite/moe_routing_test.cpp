@@ -67,7 +67,7 @@ TEST(MoeRouting, CombineWeightsBringsEachSlotsValueHome) {
     const View prepared = on_device(comm, g);
     const View values = comm.allocate_local(prepared.nbytes());
     const View out = on_device(comm, std::vector<float>(expected.size(), 77));
-    rig.upload_results(batch, got);
+    rig.kernels.fill(rig.out, batch.tokens(comm.rank()) * rig.result_bytes, 0xee);
     comm.barrier();
     // Each kernel follows straight on the one before.
     rig.combine(got);
