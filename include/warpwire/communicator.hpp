@@ -64,6 +64,8 @@ class Communicator {
   int rank() const;
   int size() const;
   std::string backend() const;
+  /// The GPU's number in this process, or 0 on the CPU.
+  int device() const;
   /// The ranks of this node, this one included, in rising order.
   std::vector<int> local_ranks() const;
   /// This rank's own stream.

@@ -119,6 +119,10 @@ class Backend {
   /// Waits for the stream, and then for the copy.
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
+  /// Whether `synchronize` would return, or throw, at once.
+  virtual bool is_done(Stream stream) = 0;
+  /// What is queued on `later` from now on runs after all that is queued on `earlier` so far.
+  virtual void order(Stream earlier, Stream later) = 0;
   /// Whether the rank's own stream, and all that this backend queued on others, is done. Any thread may ask.
   virtual bool idle() noexcept = 0;
   virtual bool is_capturing(Stream stream) = 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/interrupt.hpp"
+
 namespace warpwire::detail {
 
 class Deadline {
@@ -12,13 +14,12 @@ class Deadline {
   explicit Deadline(double seconds)
       : end_(Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds))) {}
 
-  Clock::time_point time() const { return end_; }
   bool passed() const { return Clock::now() >= end_; }
 
-  /// For poll(). It is capped, so loop until `passed`.
+  /// How long to sleep. It is capped, so loop until `passed`.
   int milliseconds_left() const {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(end_ - Clock::now()).count();
-    return static_cast<int>(std::clamp<decltype(+left)>(left, 0, 1000));
+    return static_cast<int>(std::clamp<decltype(+left)>(left, 0, kInterruptPeriod.count()));
   }
 
  private:

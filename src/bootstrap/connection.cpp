@@ -45,10 +45,14 @@ void enable(int socket, int level, int option) {
   setsockopt(socket, level, option, &on, sizeof on);
 }
 
-bool wait_for(int socket, short events, const Deadline& deadline) {
+/// A send cannot be interrupted, since it would leave half a frame, and its caller may hold a lock.
+enum class Interruptible { no, yes };
+
+bool wait_for(int socket, short events, const Deadline& deadline, Interruptible interruptible = Interruptible::yes) {
   pollfd entry{socket, events, 0};
   while (poll(&entry, 1, deadline.milliseconds_left()) <= 0) {
     if (deadline.passed()) return false;
+    if (interruptible == Interruptible::yes) throw_if_interrupted();
   }
   return true;
 }
@@ -119,7 +123,7 @@ bool Connection::send(FrameKind kind, std::string_view bytes, const Deadline& de
     } else if (errno == ETOOMANYREFS && !deadline.passed()) {
       // The user has too many descriptors in flight. The peers' control threads are taking them in.
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    } else if ((errno != EAGAIN && errno != EINTR) || !wait_for(socket(), POLLOUT, deadline)) {
+    } else if ((errno != EAGAIN && errno != EINTR) || !wait_for(socket(), POLLOUT, deadline, Interruptible::no)) {
       return false;
     }
   }

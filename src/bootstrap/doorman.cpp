@@ -55,6 +55,7 @@ std::optional<Doorman::Guest> Doorman::next(const Deadline& deadline) {
     }
     if (auto guest = hear_waiting()) return guest;
     if (deadline.passed()) return std::nullopt;
+    throw_if_interrupted();
     while (waiting_.size() > kMaxWaiting) waiting_.pop_front();
 
     std::vector<pollfd> watched;

@@ -115,7 +115,10 @@ std::vector<Frame> Mesh::all_gather(std::string_view operation, const std::strin
           fmt::format("{} on rank {}: {} did not arrive within {} s.", operation, rank_, name_ranks(awaited), timeout_),
           awaited);
     }
-    changed_.wait_until(lock, deadline.time());
+    changed_.wait_for(lock, std::chrono::milliseconds(deadline.milliseconds_left()));
+    lock.unlock();
+    throw_if_interrupted();
+    lock.lock();
   }
   std::vector<Frame> frames;
   for (int peer = 0; peer < size(); ++peer) {

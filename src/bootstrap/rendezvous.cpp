@@ -161,6 +161,7 @@ class Meeting {
         trouble = root.ended() ? "it dropped the connection; do both have the same unique id?" : "it said nothing";
       }
       std::this_thread::sleep_for(std::chrono::milliseconds(pause_ms));
+      throw_if_interrupted();
     }
     throw PeerError(fmt::format("Communicator: rank 0 did not answer rank {} at {} within {} s ({}).", me_.rank,
                                 invitation_.root.describe(), me_.timeout, trouble),

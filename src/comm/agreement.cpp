@@ -1,5 +1,6 @@
 #include "comm/agreement.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "base/text.hpp"
@@ -56,7 +57,7 @@ std::vector<Frame> agree(Mesh& mesh, ErrorState& errors, std::string_view operat
     frames[rank].bytes = reader.text();
   }
   require_same(operation, operations);
-  require_same(operation, argument_lists);
+  if (std::ranges::count(argument_lists, kBadArguments) == 0) require_same(operation, argument_lists);
   if (failure) std::rethrow_exception(failure);
   if (!failed.empty()) {
     throw PeerError(fmt::format("{} failed on {}: {}", operation, name_ranks(failed), frames[failed.front()].bytes),

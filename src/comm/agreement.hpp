@@ -12,6 +12,9 @@ struct Contribution {
   int descriptor = -1;  ///< Copied to the peers on this node.
 };
 
+/// What a rank gives for its arguments when they are too bad to describe. They are then not compared.
+inline constexpr std::string_view kBadArguments = "?";
+
 /// One step of a collective call. Every rank runs `step`, and gets every rank's contribution, in rank order.
 ///
 /// If `operation` or `arguments` differ between ranks, all throw InvalidArgument. If `step` throws on some ranks,

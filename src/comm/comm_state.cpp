@@ -39,6 +39,15 @@ std::string process_identity() {
   return fmt::format("{}.{}", immortal<Token>().text, getpid());
 }
 
+/// Waits for the device as its driver would, but can be interrupted. Each kernel's own waits have deadlines.
+void poll_until(const std::function<bool()>& done) {
+  const Deadline keen(0.002);
+  while (!done()) {
+    throw_if_interrupted();
+    keen.passed() ? std::this_thread::sleep_for(std::chrono::microseconds(50)) : std::this_thread::yield();
+  }
+}
+
 /// Keeps objects alive until the process ends.
 template <class... Owners>
 void abandon(Owners... owners) {
@@ -132,7 +141,7 @@ void CommState::create_control_window() {
 bool CommState::drain_kernels() const {
   const Deadline deadline(setup_.options.timeout);
   while (!backend_->idle()) {
-    if (deadline.passed()) return false;
+    if (deadline.passed() || interrupted()) return false;
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
   return true;
@@ -166,9 +175,13 @@ int CommState::block_share() const {
 
 std::string CommState::next_name() { return fmt::format("{}/{}", name_, names_given_++); }
 
+bool CommState::is_shared_with_other_ranks(Stream stream) const {
+  return membership_.crowding.in_process > 1 && backend_->is_process_default(stream);
+}
+
 Stream CommState::stream_for(OptionalStream stream) const {
   if (!stream) return backend_->stream();
-  if (membership_.crowding.in_process > 1 && backend_->is_process_default(*stream)) {
+  if (is_shared_with_other_ranks(*stream)) {
     throw InvalidArgument(
         fmt::format("{} ranks are threads that share rank {}'s GPU, and on its default stream each would "
                     "wait behind the others. Give each rank its own stream, or pass none.",
@@ -187,10 +200,29 @@ void CommState::require_not_capturing(std::string_view operation, Stream stream)
 void CommState::synchronize(OptionalStream stream) {
   for (const Stream each : {stream_for(stream), backend_->stream()}) {
     require_not_capturing("synchronize", each);
+    if (can_be_interrupted()) poll_until([&] { return backend_->is_done(each); });
     backend_->synchronize(each);
   }
   reclaimer_->collect();
   errors_->check();
+}
+
+void CommState::synchronize_all(std::span<const Stream> streams) {
+  for (const Stream stream : streams) {
+    if (!is_shared_with_other_ranks(stream)) synchronize(stream);
+  }
+  require_not_capturing("synchronize", backend_->stream());
+  poll_until([&] { return backend_->idle(); });
+  synchronize({});
+}
+
+std::shared_ptr<std::byte> CommState::allocate_private(std::string_view operation, std::size_t bytes, Stream stream) {
+  require_not_capturing(operation, stream);
+  try {
+    return reclaimer_->guard(backend_->allocate_private(bytes, stream));
+  } catch (const DriverError& error) {
+    explain_memory_failure(error, *backend_, bytes);
+  }
 }
 
 std::shared_ptr<CommState> CommState::split(int color, int key) {

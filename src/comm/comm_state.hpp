@@ -43,12 +43,18 @@ class CommState {
 
   /// The blocks that this rank may keep waiting at once without starving a rank that shares its device.
   int block_share() const;
+  /// The same on every rank, and different for each communicator.
+  const std::string& name() const { return name_; }
   /// A name that is the same on every rank and new each time. Collective, though it sends nothing.
   std::string next_name();
 
   Stream stream_for(OptionalStream stream) const;
   void require_not_capturing(std::string_view operation, Stream stream) const;
   void synchronize(OptionalStream stream);
+  /// The same for these streams, and for all that this rank has queued on any other.
+  void synchronize_all(std::span<const Stream> streams);
+  /// Memory for this rank's work on `stream`, which is freed once that work is done. It never waits.
+  std::shared_ptr<std::byte> allocate_private(std::string_view operation, std::size_t bytes, Stream stream);
 
   /// See agreement.hpp.
   std::vector<Frame> agree(std::string_view operation, std::string_view arguments,
@@ -76,6 +82,7 @@ class CommState {
   void connect();
   void create_control_window();
   bool drain_kernels() const;
+  bool is_shared_with_other_ranks(Stream stream) const;
 
   CommSetup setup_;
   std::string name_;

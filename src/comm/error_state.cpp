@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "base/interrupt.hpp"
+
 namespace warpwire::detail {
 namespace {
 
@@ -45,7 +47,9 @@ FailureNotice notice_of(const std::exception_ptr& error, int rank) {
 }  // namespace
 
 ErrorState::ErrorState(Mesh& mesh, PinnedPage page, double timeout)
-    : mesh_(mesh), page_(std::move(page)), timeout_(timeout) {}
+    : mesh_(mesh), page_(std::move(page)), timeout_(timeout) {
+  status().while_waiting = [] { interrupted(); };
+}
 
 void ErrorState::check() {
   poll();
@@ -55,6 +59,10 @@ void ErrorState::check() {
 void ErrorState::keep_current() noexcept { keep(std::current_exception(), true); }
 
 void ErrorState::abort_kernels() noexcept { std::atomic_ref(status().abort).store(1); }
+
+void ErrorState::interrupt() noexcept {
+  keep(std::make_exception_ptr(Error(fmt::format("Rank {} was interrupted.", mesh_.rank()))), true);
+}
 
 void ErrorState::keep(const std::exception_ptr& error, bool announce) {
   // The notice goes out under the lock, so a rank that sees its error and closes cannot overtake it.

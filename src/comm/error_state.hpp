@@ -23,6 +23,8 @@ class ErrorState : public MeshObserver {
   /// Keeps the exception in flight, which is an Error.
   void keep_current() noexcept;
   void abort_kernels() noexcept;
+  /// Fails the rank, since a call that is cut short leaves it out of step with its peers. Any thread may call it.
+  void interrupt() noexcept;
 
   void peer_failed(int peer, const FailureNotice& notice) override;
   void peer_gone(int peer) override;

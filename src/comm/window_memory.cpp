@@ -153,8 +153,9 @@ std::shared_ptr<const WindowMemory> register_window(CommState& comm, void* data,
     home = Shareable::find(comm.backend(), data);
     if (!home) {
       throw InvalidArgument(
-          fmt::format("register_memory: {} is not in shareable memory of this rank's device. Allocate it "
-                      "with allocate_local(), or on CUDA with cuMemCreate and a file-descriptor handle.",
+          fmt::format("register_memory: {} is not in shareable memory of this rank's device. Use part of a "
+                      "window from allocate(), memory from allocate_local() in C++, or on CUDA memory from cuMemCreate "
+                      "with a file-descriptor handle.",
                       data));
     }
     const auto offset = static_cast<std::size_t>(start - home->base);

@@ -46,6 +46,7 @@ struct HostStatus {
   std::uint64_t abort;
   std::uint64_t gone[kMaxRanks / 64];  ///< A bit for each rank whose control connection has ended.
   FaultRecord fault;
+  void (*while_waiting)();  ///< Kernels that run on CPU threads call it in long waits. It may set `abort`.
 };
 
 struct WindowHandle {

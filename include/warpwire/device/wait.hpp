@@ -46,6 +46,7 @@ WW_DEVICE_COLD void record(detail::HostStatus* status, std::uint64_t* failed, co
 
 /// Why a wait for `peer` should end now, if it should.
 WW_DEVICE detail::FaultKind reason_to_stop(const detail::CommHandle& comm, int peer, std::uint64_t waited_ns) {
+  target::call_host(comm.status->while_waiting);
   // Acquire: pairs with the control thread's release, so that the caller's next poll sees all that the peer posted
   // before it left. It is read before the abort flag, which a peer that leaves over an error sets first.
   const bool gone = (target::load_acquire<Scope::system>(&comm.status->gone[peer / 64]) >> peer % 64 & 1) != 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/interrupt.hpp"
+
 namespace warpwire::detail {
 
 BlockPool::~BlockPool() {
@@ -32,7 +34,12 @@ void BlockPool::run(int blocks, const std::function<void(int)>& body) {
   job_posted_.notify_all();
   run_share(0);
   std::unique_lock lock(mutex_);
-  job_done_.wait(lock, [&] { return busy_workers_ == 0; });
+  while (!job_done_.wait_for(lock, kInterruptPeriod, [&] { return busy_workers_ == 0; })) {
+    lock.unlock();
+    // An interruption releases the blocks, which end by themselves.
+    interrupted();
+    lock.lock();
+  }
 }
 
 void BlockPool::run_share(int thread) const {

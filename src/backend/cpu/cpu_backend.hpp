@@ -28,6 +28,8 @@ class CpuBackend : public Backend {
   bool is_process_default(Stream /*stream*/) const override { return false; }
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
   void synchronize(Stream /*stream*/) override {}
+  bool is_done(Stream /*stream*/) override { return true; }
+  void order(Stream /*earlier*/, Stream /*later*/) override {}
   bool idle() noexcept override { return true; }
   bool is_capturing(Stream /*stream*/) override { return recording_.has_value(); }
   Graph capture(Stream stream, const std::function<void()>& body) override;

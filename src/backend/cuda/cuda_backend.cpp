@@ -76,6 +76,13 @@ class CudaBackend : public Backend {
     WW_CUDA(cuStreamSynchronize, native(stream));
   }
 
+  bool is_done(Stream stream) override {
+    const ContextScope scope(gpu_.context());
+    return driver().cuStreamQuery(native(stream)) != CUDA_ERROR_NOT_READY;
+  }
+
+  void order(Stream earlier, Stream later) override { order_streams(gpu_, earlier, later); }
+
   bool idle() noexcept override {
     const CleanUpScope scope(gpu_.context());
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;

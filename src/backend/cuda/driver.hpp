@@ -67,6 +67,7 @@ namespace warpwire::detail::cuda {
   X(cuStreamIsCapturing)                    \
   X(cuStreamQuery)                          \
   X(cuStreamSynchronize)                    \
+  X(cuStreamWaitEvent)                      \
   X(cuThreadExchangeStreamCaptureMode)
 
 struct Driver {

@@ -21,6 +21,15 @@ bool is_capturing(Stream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+void order_streams(const Gpu& gpu, Stream earlier, Stream later) {
+  const ContextScope scope(gpu.context());
+  CUevent event = nullptr;
+  WW_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+  const std::unique_ptr<CUevent_st, CUresult (*)(CUevent)> owner(event, driver().cuEventDestroy);
+  WW_CUDA(cuEventRecord, event, native(earlier));
+  WW_CUDA(cuStreamWaitEvent, native(later), event, 0);
+}
+
 Graph capture_graph(const Gpu& gpu, Stream stream, const std::function<void()>& body) {
   const ContextScope scope(gpu.context());
   WW_CUDA(cuStreamBeginCapture, native(stream), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);

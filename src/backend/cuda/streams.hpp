@@ -11,6 +11,7 @@ inline CUstream native(Stream stream) { return static_cast<CUstream>(stream.nati
 
 std::shared_ptr<const Stream> create_stream(const Gpu& gpu);
 bool is_capturing(Stream stream);
+void order_streams(const Gpu& gpu, Stream earlier, Stream later);
 Graph capture_graph(const Gpu& gpu, Stream stream, const std::function<void()>& body);
 
 /// Tells when work on the caller's streams is done, even if the caller has destroyed them since.

@@ -91,6 +91,8 @@ WW_DEVICE std::uint64_t now_ns() {
 // A check reads host memory, which takes microseconds, so a wait of ordinary length makes none.
 inline constexpr std::uint32_t kPollsPerCheck = 1024;
 
+WW_DEVICE void call_host(void (*const& /*function*/)()) {}
+
 WW_DEVICE void back_off(std::uint64_t polls) {
   if (polls > kPollsPerCheck) __nanosleep(200);
 }

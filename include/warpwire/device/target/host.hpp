@@ -64,6 +64,9 @@ inline std::uint64_t now_ns() {
 /// How often a wait looks at the clock and the abort flag.
 inline constexpr std::uint32_t kPollsPerCheck = 64;
 
+/// Lets the host code whose thread this is have a turn.
+inline void call_host(void (*const& function)()) { function(); }
+
 /// Spins, then yields, then sleeps, so that ranks may outnumber cores.
 inline void rest_thread(std::uint64_t polls) {
   constexpr std::uint64_t kSpins = 128;
