@@ -47,12 +47,26 @@ struct CombineArguments {
   std::uint64_t serial;  ///< What the routing's header must hold.
 };
 
+/// One array of a Dispatched, and where its copy goes.
+struct ArrayCopy {
+  const std::byte* from;
+  std::byte* to;
+  std::size_t rows;
+  std::size_t row_bytes;
+  bool zero_unused;  ///< Rows past the count are not read, and become zeros.
+};
+
+inline constexpr int kMaxArrayCopies = 8;
+
 struct SaveArguments {
   CommHandle comm;
   const std::byte* from;
-  std::byte* to;
+  std::byte* to;  ///< Null if only arrays are wanted.
   std::size_t bytes;
-  std::uint64_t serial;  ///< What the routing's header must hold.
+  std::uint64_t serial;        ///< What the routing's header must hold.
+  std::uint64_t saved_serial;  ///< What the copy's gets.
+  int array_count;
+  ArrayCopy arrays[kMaxArrayCopies];
 };
 
 }  // namespace warpwire::detail::moe

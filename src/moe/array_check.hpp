@@ -19,10 +19,14 @@ struct ByteRange {
 
 /// Refuses the arrays of one call that would crash its kernel or race with it.
 struct ArrayCheck {
-  /// `written` is the part of the workspace that the call writes or shows to peers.
-  ArrayCheck(Backend& backend, Stream stream, const char* operation, ByteRange written)
+  /// `written` is the part of the workspace that the call writes or shows to peers. `on_the_device` says that the
+  /// caller has made sure of where the arrays are.
+  ArrayCheck(Backend& backend, Stream stream, const char* operation, ByteRange written, bool on_the_device)
       // Memory that a graph allocates is unknown to the driver until the graph runs.
-      : backend_(backend), operation_(operation), written_(written), can_ask_driver_(!backend.is_capturing(stream)) {}
+      : backend_(backend),
+        operation_(operation),
+        written_(written),
+        ask_driver_(!on_the_device && !backend.is_capturing(stream)) {}
 
   void operator()(const char* name, ByteRange array, std::size_t alignment) const {
     if (array.bytes == 0) return;
@@ -36,14 +40,14 @@ struct ArrayCheck {
     }
     if (array.overlaps(written_))
       refuse("overlaps buffers of this exchange that the call uses. Copy it elsewhere first");
-    if (can_ask_driver_ && !backend_.can_reach(array.data)) refuse("is not in memory that this rank's GPU can reach");
+    if (ask_driver_ && !backend_.can_reach(array.data)) refuse("is not in memory that this rank's GPU can reach");
   }
 
  private:
   Backend& backend_;
   const char* operation_;
   ByteRange written_;
-  bool can_ask_driver_;
+  bool ask_driver_;
 };
 
 }  // namespace warpwire::detail::moe

@@ -47,6 +47,7 @@ Exchange::Exchange(std::shared_ptr<CommState> comm, const MoeOptions& options)
                  backend.stream());
   });
   number_ = static_cast<std::uint32_t>(std::hash<std::string>{}(comm_->next_name()));
+  saved_key_ = std::hash<std::string>{}(fmt::format("{} {} {}", comm_->name(), options.num_experts, options.top_k));
   site_.comm = comm_->handle();
   site_.workspace = workspace_->handle;
   live_routing_ = std::make_shared<RoutingState>(
@@ -89,7 +90,8 @@ Dispatched Exchange::launch_dispatch(Rows x, ExpertIds ids, const Routing* repla
   const Stream stream = comm_->stream_for(options.stream);
   const auto tokens = static_cast<std::size_t>(x.count);
   const std::size_t id_bytes = dtype_bits(ids.dtype) / 8;
-  const ArrayCheck check(comm_->backend(), stream, "dispatch", {workspace_->local(), site_.layout.weight_results});
+  const ArrayCheck check(comm_->backend(), stream, "dispatch", {workspace_->local(), site_.layout.weight_results},
+                         arrays_on_the_device_);
   check("x", {x.data, tokens * shape.token_bytes}, 1);
   check("expert_ids", {ids.data, tokens * shape.top_k * id_bytes}, id_bytes);
   check("scales", {options.scales, tokens * shape.scale_bytes}, 1);
@@ -157,7 +159,8 @@ void Exchange::launch_combine(const CombineKind& kind, Rows y, const Routing& go
   const Stream stream = comm_->stream_for(options.stream);
   const std::byte* shown = workspace_->local() + kind.offset;
   const std::int64_t copied_rows = y.data == shown ? 0 : std::min(y.count, capacity());
-  const ArrayCheck check(comm_->backend(), stream, kind.operation, {shown, capacity() * kind.row_bytes});
+  const ArrayCheck check(comm_->backend(), stream, kind.operation, {shown, capacity() * kind.row_bytes},
+                         arrays_on_the_device_);
   const moe::ByteRange input{y.data, copied_rows * kind.row_bytes};
   check("the input", input, kind.element_bytes);
   check("out", {out, got.tokens_ * kind.row_bytes}, kind.element_bytes);
@@ -189,30 +192,48 @@ void Exchange::require_usable(const char* operation, const Routing& routing) con
   }
 }
 
-Routing Exchange::save(const Routing& routing, OptionalStream stream) {
-  if (!routing.state_) throw InvalidArgument("routing: this Dispatched did not come from a dispatch.");
-  const RoutingState& live = *routing.state_;
-  CommState& comm = *live.comm;
-  comm.require_open();
-  comm.errors().check();
+Routing Exchange::save(const Routing& got, OptionalStream stream) {
+  if (!got.state_) throw InvalidArgument("routing: this Dispatched did not come from a dispatch.");
+  const RoutingState& live = *got.state_;
+  live.comm->require_open();
   if (live.exchange == nullptr) throw InvalidArgument("routing: the exchange has been closed.");
-  const Stream chosen = comm.stream_for(stream);
-  comm.require_not_capturing("routing", chosen);
+  const Stream chosen = live.comm->stream_for(stream);
+  const auto record =
+      live.comm->allocate_private("routing", moe::RoutingOffsets(live.shape, got.tokens_).bytes, chosen);
+  live.exchange->copy_out(got, record.get(), {}, chosen);
+  return live.exchange->saved_at(record.get(), got.tokens_, got.id_dtype_, record);
+}
 
-  const std::size_t bytes = moe::RoutingOffsets(live.shape, routing.tokens_).bytes;
-  std::shared_ptr<std::byte> record;
-  try {
-    record = comm.reclaimer().guard(comm.backend().allocate_private(bytes, chosen));
-  } catch (const DriverError& error) {
-    explain_memory_failure(error, comm.backend(), bytes);
+void Exchange::copy_out(const Routing& got, std::byte* record, std::span<const moe::ArrayCopy> arrays,
+                        Stream stream) const {
+  comm_->errors().check();
+  if (got.state_ != live_routing_ || arrays.size() > moe::kMaxArrayCopies) {
+    throw InvalidArgument(
+        fmt::format("routing: {} arrays were asked for, of another exchange or too many.", arrays.size()));
   }
-  const moe::Schedule schedule = live.exchange->scheduler_.save_routing(bytes);
-  comm.backend().launch_with(schedule.kernel, schedule.launch,
-                             moe::SaveArguments{comm.handle(), live.record, record.get(), bytes, routing.serial_},
-                             chosen);
-  Routing saved = routing;
+  moe::SaveArguments arguments{.comm = comm_->handle(),
+                               .from = live_routing_->record,
+                               .to = record,
+                               .bytes = moe::RoutingOffsets(site_.shape, got.tokens_).bytes,
+                               .serial = got.serial_,
+                               .saved_serial = saved_serial(got.tokens_),
+                               .array_count = static_cast<int>(arrays.size()),
+                               .arrays = {}};
+  std::ranges::copy(arrays, arguments.arrays);
+  std::size_t traffic_bytes = arguments.bytes;
+  for (const moe::ArrayCopy& array : arrays) traffic_bytes += array.rows * array.row_bytes;
+  const moe::Schedule schedule = scheduler_.save_routing(traffic_bytes);
+  comm_->backend().launch_with(schedule.kernel, schedule.launch, arguments, comm_->stream_for(stream));
+}
+
+Routing Exchange::saved_at(const std::byte* record, int tokens, Dtype id_dtype,
+                           std::shared_ptr<const void> owner) const {
+  Routing saved;
   saved.state_ =
-      std::make_shared<RoutingState>(RoutingState{live.comm, live.shape, record.get(), record, true, nullptr});
+      std::make_shared<RoutingState>(RoutingState{comm_, site_.shape, record, std::move(owner), true, nullptr});
+  saved.serial_ = saved_serial(tokens);
+  saved.tokens_ = tokens;
+  saved.id_dtype_ = id_dtype;
   return saved;
 }
 

@@ -18,6 +18,8 @@ inline constexpr int kMaxScaleBytes = 1 << 24;
 /// Hands out offsets one after another, each on a cache line of its own.
 class Carver {
  public:
+  static constexpr std::size_t kLineBytes = 128;
+
   WW_HOST_DEVICE constexpr std::size_t take(std::size_t bytes) {
     const std::size_t start = used_;
     used_ += (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
@@ -26,7 +28,6 @@ class Carver {
   WW_HOST_DEVICE constexpr std::size_t used() const { return used_; }
 
  private:
-  static constexpr std::size_t kLineBytes = 128;
   std::size_t used_ = 0;
 };
 
@@ -84,9 +85,12 @@ struct ControlOffsets {
 };
 
 struct RoutingHeader {
-  std::uint64_t serial;  ///< Of the host call that queued the dispatch.
-  std::uint32_t tag;     ///< The same on all ranks for one routing, and never 0.
-  std::int32_t count;    ///< The rows that this rank received.
+  static constexpr std::uint64_t kSaved = std::uint64_t{1} << 63;
+
+  /// Of the host call that queued the dispatch. A saved copy has kSaved and a hash of what it fits instead.
+  std::uint64_t serial;
+  std::uint32_t tag;   ///< The same on all ranks for one routing, and never 0.
+  std::int32_t count;  ///< The rows that this rank received.
 };
 
 /// All that a combine needs to know of a dispatch, in one run of bytes that can be copied elsewhere.
@@ -98,6 +102,12 @@ struct RoutingOffsets {
     experts = carver.take(tokens * shape.top_k * sizeof(std::int32_t));
     slot_ranks = carver.take(tokens * shape.top_k * sizeof(std::int32_t));
     bytes = carver.used();
+  }
+
+  /// `bytes` is at most kMostFixedBytes + tokens * bytes_per_token(shape).
+  static constexpr std::size_t kMostFixedBytes = 4 * Carver::kLineBytes;
+  static constexpr std::size_t bytes_per_token(const Shape& shape) {
+    return shape.fan_out * sizeof(Route) + 2 * sizeof(std::int32_t) * shape.top_k;
   }
 
   std::size_t routes = 0;      ///< [tokens][fan_out], by rising rank.

@@ -23,7 +23,7 @@ using namespace warpwire::detail::moe;
   WW_ENTRY(dispatch_##path), WW_ENTRY(combine_f32_##path), WW_ENTRY(combine_f16_##path), WW_ENTRY(combine_bf16_##path)
 
 WW_MOE_KERNEL(combine_weights, CombineArguments, combine_slots)
-WW_MOE_KERNEL(save_routing, SaveArguments, copy_routing)
+WW_MOE_KERNEL(save_routing, SaveArguments, save_dispatch)
 WW_MOE_KERNELS(vector)
 
 #if defined(WW_HAS_BULK_ROWS)
