@@ -30,17 +30,17 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/Cuda.cmake)
+include(cmake/Dependencies.cmake)
 include(cmake/Programs.cmake)
-
-find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(spdlog REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(src)
 add_subdirectory(cli)
 include(cmake/Install.cmake)
+
+# scikit-build-core sets this when pip builds the wheel.
+if(SKBUILD)
+  add_subdirectory(python)
+endif()
 
 if(WARPWIRE_BUILD_TESTS)
   enable_testing()

@@ -1,32 +1,51 @@
-# Front door to the CMake presets. Each target first installs the packages that are missing.
-#   PRESET=debug|asan|tsan   another build
+# Front door to the CMake presets and to pip. Each target first installs the packages that are missing.
+#   PRESET=debug|asan|tsan   another build, of the C++ alone
 #   CMAKE_FLAGS=...          for example -DWARPWIRE_CUDA=OFF
 
 PRESET ?= release
 BUILD := build/$(PRESET)
+VENV := build/venv/bin
 
-.PHONY: demo build test test-full lint format clean configure
+.PHONY: demo build wheel test test-cpp test-python test-full lint format clean configure
 
-demo: configure
-	cmake --build --preset $(PRESET) --target warpwire_cli
-	$(BUILD)/bin/warpwire bench moe --threads
+demo: wheel
+	$(VENV)/python examples/python/01_moe_layer.py
+	$(VENV)/warpwire bench moe --threads
 
 build: configure
 	cmake --build --preset $(PRESET)
 
-test: build
+# Into build/dist, and from there into build/venv.
+wheel:
+	scripts/install-packages.sh build
+	scripts/python-env.sh build
+	rm -rf build/dist
+	CMAKE_ARGS="-DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_FLAGS)" \
+	  $(VENV)/pip wheel --quiet --no-deps --no-build-isolation -C build-dir=build/wheel --wheel-dir build/dist .
+	$(VENV)/pip install --quiet --no-deps --force-reinstall build/dist/*.whl
+
+test: test-cpp $(if $(filter release,$(PRESET)),test-python)
+
+test-cpp: build
 	ctest --preset $(PRESET)
+
+test-python: wheel
+	scripts/python-env.sh test
+	$(VENV)/pytest --quiet -m 'not slow'
 
 # Races show in few runs, so this repeats the tests that could have one.
 test-full: test
+	$(VENV)/pytest --quiet -m slow
 	ctest --preset $(PRESET) --repeat until-fail:20 --tests-regex '^(cpu|cuda|fiber|host)'
 
-lint: configure
+lint: configure wheel
 	scripts/install-packages.sh lint
+	scripts/python-env.sh test lint
 	scripts/lint.sh $(BUILD)
 
 format:
 	scripts/install-packages.sh lint
+	scripts/python-env.sh lint
 	scripts/lint.sh --format
 
 configure:

@@ -7,7 +7,7 @@ if(NOT MPI_FOUND OR WARPWIRE_SANITIZE)
 endif()
 
 add_executable(mpi_alltoallv mpi_alltoallv.cpp)
-target_link_libraries(mpi_alltoallv PRIVATE warpwire_bench MPI::MPI_CXX CLI11::CLI11)
+target_link_libraries(mpi_alltoallv PRIVATE warpwire_bench MPI::MPI_CXX warpwire_CLI11)
 
 # It also shows that ranks can start under a real mpirun.
 add_test(NAME mpi_alltoallv COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:mpi_alltoallv> --tokens 16)

@@ -10,10 +10,10 @@ add_library(warpwire_bench STATIC
   bench/stopwatch.cpp
   bench/workload.cpp)
 target_include_directories(warpwire_bench PUBLIC .)
-target_link_libraries(warpwire_bench PUBLIC warpwire_internal PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(warpwire_bench PUBLIC warpwire_internal PRIVATE warpwire_nlohmann_json)
 warpwire_add_program(warpwire_bench bench_program bench/device/kernels.cpp)
 
 add_executable(warpwire_cli main.cpp bench_command.cpp run_command.cpp)
 set_target_properties(warpwire_cli PROPERTIES OUTPUT_NAME warpwire)
 target_compile_definitions(warpwire_cli PRIVATE WW_VERSION="${PROJECT_VERSION}")
-target_link_libraries(warpwire_cli PRIVATE warpwire_bench CLI11::CLI11)
+target_link_libraries(warpwire_cli PRIVATE warpwire_bench warpwire_CLI11)

@@ -4,7 +4,13 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/warpwire)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(warpwire_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 
-install(TARGETS warpwire EXPORT warpwire_targets)
+if(SKBUILD)
+  # A wheel cannot hold symbolic links.
+  set_target_properties(warpwire PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
+  set(no_links LIBRARY NAMELINK_SKIP)
+endif()
+
+install(TARGETS warpwire EXPORT warpwire_targets ${no_links})
 install(TARGETS warpwire_cli)
 install(DIRECTORY include/warpwire TYPE INCLUDE)
 # The library's own dependencies are private, so the exported target is the whole package.

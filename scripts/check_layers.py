@@ -18,7 +18,7 @@ LAYERS: dict[str, tuple[str, ...]] = {
     ),
     "device API": ("include/warpwire/device",),
     "operations": ("src/moe/", "include/warpwire/moe.hpp", "include/warpwire/warpwire.hpp"),
-    "programs": ("cli/",),
+    "programs": ("cli/", "python/"),
 }
 TARGET = "include/warpwire/device/target"
 VENDOR_HEADER = re.compile(r"^(cuda|hip/|nv|\w*intrin\.h)")
@@ -64,7 +64,7 @@ def main() -> int:
     root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parent.parent
     paths = sorted(
         file.relative_to(root).as_posix()
-        for folder in ("include", "src", "cli")
+        for folder in ("include", "src", "cli", "python")
         for file in (root / folder).rglob("*.[ch]pp")
     )
     troubles = [trouble for path in paths for trouble in troubles_in(root, path)]

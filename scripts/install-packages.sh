@@ -3,16 +3,16 @@
 # Installs what is missing on Debian 12 or Ubuntu 24.04. If nothing is, it needs neither root nor a network.
 set -euo pipefail
 
-# Each entry is a package, then a program or header that shows it is there, from wherever it came.
+# Each entry is a package, then a program, header or module that shows it is there, from wherever it came.
 case ${1:-} in
   build)
     needs=(g++:c++ cmake:cmake ninja-build:ninja libfmt-dev:fmt/format.h libspdlog-dev:spdlog/spdlog.h
       libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libgtest-dev:gtest/gtest.h
-      libopenmpi-dev:mpicxx openmpi-bin:mpirun)
+      libopenmpi-dev:mpicxx openmpi-bin:mpirun python3:python3 python3-venv:ensurepip python3-dev:Python.h)
     ;;
   lint)
     needs=(git:git clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck
-      python3:python3 python3-venv:)
+      python3:python3 python3-venv:ensurepip)
     ;;
   *)
     echo "usage: $0 build|lint" >&2
@@ -22,7 +22,8 @@ esac
 
 is_present() {
   case $1 in
-    "") python3 -c 'import ensurepip' ;;
+    ensurepip) python3 -c 'import ensurepip' ;;
+    Python.h) test -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     */*) echo "#include <$1>" | c++ -std=c++20 -x c++ -E - ;;
     *) command -v "$1" ;;
   esac >/dev/null 2>&1

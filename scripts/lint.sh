@@ -1,14 +1,10 @@
 #!/usr/bin/env bash
-# lint.sh BUILD_DIR   checks format, layers, scripts and C++; BUILD_DIR must have been configured
+# lint.sh BUILD_DIR   checks format, layers, scripts and C++; `make lint` prepares for it
 # lint.sh --format    rewrites the sources in the project's format
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-tools=build/lint-tools
-if [[ ! -x $tools/bin/mypy ]]; then
-  python3 -m venv $tools
-  $tools/bin/pip install --quiet --disable-pip-version-check ruff==0.14.0 mypy==1.18.2
-fi
+tools=build/venv
 
 sources() { git ls-files --cached --others --exclude-standard -z -- "$@"; }
 
@@ -23,8 +19,12 @@ $tools/bin/ruff check --quiet
 $tools/bin/mypy
 sources '*.sh' .ci/run | xargs -0 shellcheck
 python3 scripts/check_layers.py
+
+tidy() {
+  run-clang-tidy-19 -quiet -p "$1" -j "$(nproc)" -extra-arg=-Wno-unknown-warning-option "^$PWD/($2)/.*\.cpp$" 2>&1 |
+    { grep -vE '^(\[|Running|$)|warnings? generated' || true; }
+}
+tidy build/wheel python
 # CUDA sources are left to nvcc's own warnings, as this clang cannot read the toolkit's headers.
-run-clang-tidy-19 -quiet -p "$1" -j "$(nproc)" -extra-arg=-Wno-unknown-warning-option \
-  "^$PWD/(src|cli|bench|examples|tests)/.*\.cpp$" 2>&1 |
-  { grep -vE '^(\[|Running|$)|warnings? generated' || true; }
+tidy "$1" 'src|cli|bench|examples|tests'
 echo "The linters found nothing."

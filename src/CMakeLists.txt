@@ -29,11 +29,13 @@ add_library(warpwire SHARED
   moe/shape.cpp)
 add_library(warpwire::warpwire ALIAS warpwire)
 set_target_properties(warpwire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# What it holds of fmt, spdlog and the standard library must not stand in for another library's copy, such as torch's.
+target_link_options(warpwire PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_compile_features(warpwire PUBLIC cxx_std_20)
 target_include_directories(warpwire
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE .)
-target_link_libraries(warpwire PRIVATE fmt::fmt spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(warpwire PRIVATE warpwire_fmt warpwire_spdlog Threads::Threads ${CMAKE_DL_LIBS})
 warpwire_add_program(warpwire moe_program moe/device/kernels.cpp)
 
 if(WARPWIRE_WITH_CUDA)
@@ -50,4 +52,4 @@ endif()
 # For the project's own programs, which also use what is not public.
 add_library(warpwire_internal INTERFACE)
 target_include_directories(warpwire_internal INTERFACE .)
-target_link_libraries(warpwire_internal INTERFACE warpwire fmt::fmt Threads::Threads)
+target_link_libraries(warpwire_internal INTERFACE warpwire warpwire_fmt Threads::Threads)

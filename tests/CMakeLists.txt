@@ -48,7 +48,7 @@ add_executable(warpwire_host_tests
   host/devices_test.cpp
   host/environment_test.cpp
   host/router_log_test.cpp)
-target_link_libraries(warpwire_host_tests PRIVATE test_support warpwire_bench nlohmann_json::nlohmann_json)
+target_link_libraries(warpwire_host_tests PRIVATE test_support warpwire_bench warpwire_nlohmann_json)
 target_compile_definitions(warpwire_host_tests PRIVATE WW_PROGRAM_PATH="$<TARGET_FILE:warpwire_cli>")
 add_dependencies(warpwire_host_tests warpwire_cli)
 
@@ -82,7 +82,7 @@ elseif(NOT WARPWIRE_SANITIZE)
   add_suite(fiber32 fiber32 -Cuda.* auto)
   add_suite(fiber64 fiber64 -Cuda.* auto)
   add_test(NAME installed_package
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check_install.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
 endif()
 
 if(WARPWIRE_WITH_CUDA)

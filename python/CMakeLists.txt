@@ -1,0 +1,20 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+
+# The project's warnings are for its own code, and nanobind's is compiled in this folder too.
+get_directory_property(warnings COMPILE_OPTIONS)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+  binding/communicator.cpp
+  binding/dlpack.cpp
+  binding/module.cpp
+  binding/moe.cpp
+  binding/rank.cpp)
+target_compile_options(_core PRIVATE ${warnings})
+target_compile_definitions(_core PRIVATE WW_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_core PRIVATE warpwire_internal)
+
+# The package's folder is the prefix: lib/, include/ and bin/ lie inside it.
+set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+install(TARGETS _core LIBRARY DESTINATION .)

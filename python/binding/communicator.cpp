@@ -1,0 +1,134 @@
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "bootstrap/environment.hpp"
+#include "rank.hpp"
+
+namespace warpwire::python {
+namespace {
+
+using detail::state_of;
+
+nb::bytes to_bytes(const UniqueId& id) { return nb::bytes(id.data(), id.size()); }
+
+UniqueId from_bytes(const nb::bytes& bytes) {
+  UniqueId id{};
+  if (bytes.size() != id.size()) {
+    throw InvalidArgument(
+        fmt::format("Communicator: the unique id has {} bytes, but unique_id() makes {}.", bytes.size(), id.size()));
+  }
+  std::memcpy(id.data(), bytes.data(), id.size());
+  return id;
+}
+
+std::shared_ptr<Rank> connect(const std::function<Communicator()>& make) {
+  std::optional<Communicator> comm;
+  run_without_gil([&] { comm.emplace(make()); }, [](bool raised) { return raised; });
+  return Rank::adopt(std::move(*comm));
+}
+
+void synchronize_all(Communicator& comm, const std::vector<Address>& addresses) {
+  std::vector<Stream> streams(addresses.size());
+  std::ranges::transform(addresses, streams.begin(), stream_at);
+  state_of(comm)->synchronize_all(streams);
+}
+
+void bind_start_up(nb::module_& module) {
+  module.attr("MAX_RANKS") = kMaxRanks;
+  module.attr("UNIQUE_ID_BYTES") = sizeof(UniqueId);
+  module.def("unique_id", [] { return to_bytes(unique_id()); });
+  module.def("unique_id_on_this_host", [] { return to_bytes(detail::Invitation::on_this_host().encode()); });
+  module.def("pretended_node", detail::pretended_node);
+
+  nb::class_<CommunicatorOptions>(module, "Options")
+      .def(nb::init<std::string, std::optional<int>, std::string, double>(), nb::arg("backend"),
+           nb::arg("device").none(), nb::arg("node"), nb::arg("timeout"));
+  module.def("connect", [](const nb::bytes& bytes, int rank, int size, const CommunicatorOptions& options) {
+    return connect([&, id = from_bytes(bytes)] { return Communicator(id, rank, size, options); });
+  });
+  module.def("connect_from_env", [](const CommunicatorOptions& options) {
+    return connect([&] { return Communicator::from_env(options); });
+  });
+}
+
+void bind_collective_calls(nb::class_<Rank>& rank) {
+  rank.def("barrier", [](Rank& self, const std::vector<Address>& streams) {
+    self.run([&](Communicator& comm) {
+      state_of(comm)->agree("barrier", "", [&] {
+        synchronize_all(comm, streams);
+        return detail::Contribution{};
+      });
+    });
+  });
+  rank.def("split", [](Rank& self, int color, int key) {
+    return Rank::adopt(self.run([&](Communicator& comm) { return comm.split(color, key); }));
+  });
+  rank.def("allocate", [](Rank& self, std::size_t nbytes) {
+    return self.run([&](Communicator& comm) { return comm.allocate(nbytes); });
+  });
+  rank.def("register", [](Rank& self, Address data, std::size_t nbytes) {
+    return self.run([&](Communicator& comm) { return comm.register_memory(pointer(data), nbytes); });
+  });
+
+  // The package finds bad arguments before the library sees them. These tell the peers, as the library would have.
+  rank.def("refuse", [](Rank& self, const std::string& message) {
+    self.run([&](Communicator& comm) { state_of(comm)->run_or_tell_peers([&] { throw InvalidArgument(message); }); });
+  });
+  rank.def("refuse_together", [](Rank& self, const std::string& operation, const std::string& message) {
+    self.run([&](Communicator& comm) {
+      state_of(comm)->agree(operation, detail::kBadArguments,
+                            [&]() -> detail::Contribution { throw InvalidArgument(message); });
+    });
+  });
+}
+
+void bind_local_calls(nb::class_<Rank>& rank) {
+  rank.def_prop_ro("rank", [](Rank& self) { return self.communicator().rank(); });
+  rank.def_prop_ro("size", [](Rank& self) { return self.communicator().size(); });
+  rank.def_prop_ro("backend", [](Rank& self) { return self.communicator().backend(); });
+  rank.def_prop_ro("device", [](Rank& self) { return self.communicator().device(); });
+  rank.def_prop_ro("local_ranks", [](Rank& self) { return self.communicator().local_ranks(); });
+  rank.def_prop_ro("stream", [](Rank& self) { return address_of(self.communicator().stream().native); });
+  rank.def_prop_ro("is_open", &Rank::is_open);
+  rank.def_prop_ro("is_idle", [](Rank& self) { return self.state()->backend().idle(); });
+  rank.def("check", [](Rank& self) { self.communicator().check(); });
+  rank.def("close", &Rank::close);
+  rank.def("require_open", [](Rank& self) { self.communicator(); });
+  rank.def("synchronize", [](Rank& self, Address stream) {
+    self.run([&](Communicator& comm) { comm.synchronize(stream_at(stream)); });
+  });
+  rank.def("synchronize_all", [](Rank& self, const std::vector<Address>& streams) {
+    self.run([&](Communicator& comm) { synchronize_all(comm, streams); });
+  });
+  rank.def("order", [](Rank& self, Address earlier, Address later) {
+    self.state()->backend().order(stream_at(earlier), stream_at(later));
+  });
+  rank.def("allocate_private", [](Rank& self, const std::string& operation, std::size_t nbytes, Address stream) {
+    const auto data = self.run(
+        [&](Communicator& comm) { return state_of(comm)->allocate_private(operation, nbytes, stream_at(stream)); });
+    return Memory{data, data.get()};
+  });
+}
+
+}  // namespace
+
+void bind_communicator(nb::module_& module) {
+  nb::class_<Window>(module, "Window")
+      .def_prop_ro("nbytes", &Window::nbytes)
+      .def("close", &Window::close)
+      .def(
+          "view",
+          [](const Window& self, int rank, nb::object registered) {
+            const auto owners = std::make_shared<std::pair<View, nb::object>>(self.view(rank), std::move(registered));
+            return Memory{owners, owners->first.data()};
+          },
+          nb::arg("rank"), nb::arg("registered").none());
+  nb::class_<Rank> rank(module, "Rank");
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&Rank::close_all));
+  bind_start_up(module);
+  bind_collective_calls(rank);
+  bind_local_calls(rank);
+}
+
+}  // namespace warpwire::python

@@ -1,0 +1,75 @@
+"""Takes arrays from the caller's library, and gives arrays of the same kind back, with no copy."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from warpwire import _core
+from warpwire._arrays.dlpack import DlpackLibrary, Loans
+from warpwire._arrays.library import Array, Element, Library, Shape
+from warpwire._arrays.numpy import NumpyLibrary
+from warpwire._errors import InvalidArgument
+
+__all__ = ["Array", "Element", "Libraries", "Library", "Shape", "mismatch"]
+
+
+class Libraries(dict[type, Library]):
+    """One rank's library for each type of array. It never imports one that the program has not."""
+
+    def __init__(self, rank: _core.Rank) -> None:
+        self._rank = rank
+        self._loans = Loans(rank)
+
+    def __missing__(self, kind: type) -> Library:
+        library: Library
+        if issubclass(kind, np.ndarray):
+            library = NumpyLibrary(self._rank)
+        elif issubclass(kind, _loaded_type("torch", "Tensor")):
+            from warpwire._arrays.torch import TorchLibrary
+
+            library = TorchLibrary(self._rank)
+        elif issubclass(kind, _loaded_type("cupy", "ndarray")):
+            from warpwire._arrays.cupy import CupyLibrary
+
+            library = CupyLibrary(self._rank)
+        else:
+            library = DlpackLibrary(self._rank, self._loans)
+        self[kind] = library
+        return library
+
+    def for_views(self) -> Library:
+        return self[np.ndarray if self._rank.backend == "cpu" else object]
+
+    def with_streams(self) -> list[Library]:
+        """The loaded libraries that have a current stream on this rank's device."""
+        if self._rank.backend == "cpu":
+            return []
+        kinds = (_loaded_type("torch", "Tensor"), _loaded_type("cupy", "ndarray"))
+        return [self[kind] for kind in kinds if isinstance(kind, type)]
+
+    def work_is_done(self) -> None:
+        self._loans.end()
+
+    def address(
+        self, name: str, array: Array, dtypes: tuple[str, ...], shape: Shape, stream: int, writing: bool = False
+    ) -> int:
+        """Where an array is that must have exactly this shape, and one of these dtypes."""
+        address, actual, element = self[type(array)].read(name, array, stream, writing)
+        if actual != shape or element.name not in dtypes:
+            raise mismatch(name, element, actual, dtypes, shape)
+        return address
+
+
+def mismatch(
+    name: str, element: Element, shape: Shape, dtypes: tuple[str, ...], wanted: tuple[int | str, ...]
+) -> InvalidArgument:
+    return InvalidArgument(
+        f"{name} is {element.name} of shape {list(shape)}, but must be {' or '.join(dtypes)} "
+        f"of shape [{', '.join(map(str, wanted))}]."
+    )
+
+
+def _loaded_type(module: str, name: str) -> Any:
+    """No array is an instance of the empty tuple."""
+    return getattr(sys.modules.get(module), name, ())

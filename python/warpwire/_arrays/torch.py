@@ -1,0 +1,82 @@
+import math
+import warnings
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from warpwire import _core, _dtypes
+from warpwire._arrays.dlpack import DeviceArray, dlpack_device
+from warpwire._arrays.library import Array, Element, Library, Shape, not_contiguous
+
+
+def _stream_by_public_call(device: int) -> int:
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
+# What torch.compile's own code calls, where this torch has it. The public ways each take a microsecond or two longer.
+_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _stream_by_public_call)
+_current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+_empty_on_gpu = getattr(getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None)
+
+
+class TorchLibrary(Library):
+    def __init__(self, rank: _core.Rank) -> None:
+        super().__init__(rank)
+        self._on_gpu = self._backend != "cpu" and torch.backends.cuda.is_built()
+        self._device = torch.device("cpu") if self._backend == "cpu" else torch.device("cuda", self._ordinal)
+
+    def read(self, name: str, array: Array, stream: int, writing: bool) -> tuple[int, Shape, Element]:
+        if array.device != self._device:
+            raise self._wrong_device(name, array.device)
+        if not array.is_contiguous():
+            raise not_contiguous(name, array.shape, array.stride(), "elements")
+        if array.requires_grad and torch.is_grad_enabled():
+            warnings.warn(
+                f"{name} requires grad, but no gradient flows through this call. Use warpwire.torch for training, or "
+                "torch.no_grad() for inference.",
+                stacklevel=4,
+            )
+        return array.data_ptr(), array.shape, self._elements.get(array.dtype) or self._element(array.dtype)
+
+    def wrap(self, memory: _core.Memory, element: Element, shape: Shape) -> Array:
+        # As bytes, since each torch version takes different dtypes by DLPack.
+        raw = DeviceArray.of_bytes(memory, math.prod(shape) * element.nbytes, dlpack_device(self._rank))
+        # The tensor is kept, and may be written to outside inference mode later.
+        with torch.inference_mode(False):
+            return torch.utils.dlpack.from_dlpack(raw.__dlpack__()).view(element.native).view(shape)
+
+    def show(self, wrapped: Array, stream: int, writable: bool) -> Array:
+        return wrapped.detach()
+
+    def empty(self, element: Element, shape: Shape, stream: int) -> tuple[Array, int]:
+        if not self._on_gpu:
+            array = torch.empty(shape, dtype=element.native, device=self._device)
+        elif _empty_on_gpu and stream == _current_stream(self._ordinal) and _current_device() == self._ordinal:
+            array = _empty_on_gpu(shape, (shape[1], 1) if len(shape) == 2 else (1,), element.native)
+        else:
+            with self.using(stream):
+                array = torch.empty(shape, dtype=element.native, device=self._device)
+        return array, array.data_ptr()
+
+    def element_named(self, name: str) -> Element:
+        return self._element(getattr(torch, _dtypes.SPELLINGS[name]))
+
+    def _describe(self, native: Any) -> Element:
+        return Element(_dtypes.name_of(native), native.itemsize, native)
+
+    def begin_call(self, stream: Any) -> int:
+        return _current_stream(self._ordinal) if stream is None and self._on_gpu else super().begin_call(stream)
+
+    def current_stream(self) -> int:
+        # Asking before torch has set itself up for the GPU would do that.
+        if self._on_gpu and torch.cuda.is_initialized():
+            return _current_stream(self._ordinal)
+        return self._own_stream
+
+    def using(self, stream: int) -> AbstractContextManager[Any]:
+        if not self._on_gpu:
+            return super().using(stream)
+        if stream == 0:
+            return torch.cuda.stream(torch.cuda.default_stream(self._device))
+        return torch.cuda.stream(torch.cuda.ExternalStream(stream, self._device))

@@ -1,0 +1,186 @@
+import math
+from typing import Any
+
+from warpwire import _core, _handoff
+from warpwire._arguments import failing_together, integer, naming, seconds, stream_handle, text
+from warpwire._arrays import Array, Libraries
+from warpwire._errors import InvalidArgument
+from warpwire._window import Window
+
+
+def unique_id() -> bytes:
+    """Where ranks meet, and the secret that lets them in. Rank 0 makes it, and passes it on by any means."""
+    return _core.unique_id()
+
+
+def _options(backend: str, device: int | None, node: str | None, timeout: float) -> _core.Options:
+    with naming("Communicator"):
+        return _core.Options(
+            text("backend", backend),
+            None if device is None else integer("device", device),
+            "" if node is None else text("node", node),
+            seconds("timeout", timeout),
+        )
+
+
+class Communicator:
+    """A group of ranks and all that they share.
+
+    Creating it is collective. Every rank makes the collective calls, in the same order, and they succeed on all ranks
+    or raise on all. One thread at a time may use a communicator and what was made from it; any may call `check` and
+    `close`. Calls that wait release the GIL and end on Ctrl-C, which fails the communicator.
+
+    Args:
+        unique_id: What `unique_id()` gave rank 0.
+        backend: "cpu", "cuda", "hip", or "auto" for a GPU if there is one.
+        device: The GPU's number in this process. By default the thread's current GPU if it has one; otherwise a
+            host's ranks are dealt round its GPUs.
+        node: A label that overrides the host's identity. Ranks with different labels share no memory.
+        timeout: Seconds. It bounds every wait, on the host and in kernels.
+    """
+
+    def __init__(
+        self,
+        unique_id: bytes,
+        rank: int,
+        size: int,
+        *,
+        backend: str = "auto",
+        device: int | None = None,
+        node: str | None = None,
+        timeout: float = 60.0,
+    ) -> None:
+        options = _options(backend, device, node, timeout)
+        with naming("Communicator"):
+            if not isinstance(unique_id, bytes | bytearray | memoryview):
+                raise InvalidArgument(f"the unique id is a {type(unique_id).__name__}, but unique_id() makes bytes.")
+            place = integer("rank", rank), integer("size", size)
+        self._adopt(_core.connect(bytes(unique_id), *place, options))
+
+    def _adopt(self, core: _core.Rank) -> "Communicator":
+        self._core = core
+        self._libraries = Libraries(core)
+        return self
+
+    @classmethod
+    def from_env(
+        cls, *, backend: str = "auto", device: int | None = None, node: str | None = None, timeout: float = 60.0
+    ) -> "Communicator":
+        """For a process started by torchrun, mpirun, srun or `warpwire run`. Collective."""
+        return cls.__new__(cls)._adopt(_core.connect_from_env(_options(backend, device, node, timeout)))
+
+    @classmethod
+    def from_torch(
+        cls,
+        group: Any = None,
+        *,
+        backend: str = "auto",
+        device: int | None = None,
+        node: str | None = None,
+        timeout: float = 60.0,
+    ) -> "Communicator":
+        """With the ranks of a torch process group, by default the whole job's. Collective over that group."""
+        options = _options(backend, device, node, timeout)
+        return cls.__new__(cls)._adopt(_core.connect(*_handoff.through_torch(group, timeout), options))
+
+    @classmethod
+    def from_mpi(
+        cls,
+        comm: Any,
+        *,
+        backend: str = "auto",
+        device: int | None = None,
+        node: str | None = None,
+        timeout: float = 60.0,
+    ) -> "Communicator":
+        """With the ranks of an mpi4py communicator. Collective over that."""
+        options = _options(backend, device, node, timeout)
+        return cls.__new__(cls)._adopt(_core.connect(*_handoff.through_mpi(comm, timeout), options))
+
+    @property
+    def rank(self) -> int:
+        """This rank's number, from 0."""
+        return self._core.rank
+
+    @property
+    def size(self) -> int:
+        """The number of ranks."""
+        return self._core.size
+
+    @property
+    def backend(self) -> str:
+        """What "auto" chose, or what was asked for."""
+        return self._core.backend
+
+    @property
+    def device(self) -> int:
+        """The GPU's number in this process, or 0 on the CPU."""
+        return self._core.device
+
+    @property
+    def local_ranks(self) -> list[int]:
+        """The ranks of this node, this one included, in rising order."""
+        return self._core.local_ranks
+
+    def barrier(self) -> None:
+        """Waits for this rank's work as `synchronize()` does, then for every rank to have done so."""
+        self._core.barrier(self._current_streams())
+        self._libraries.work_is_done()
+
+    def split(self, color: int, key: int = 0) -> "Communicator":
+        """Ranks of one colour get a communicator of their own, ordered by key, then by rank. Collective."""
+        with failing_together(self._core, "split"):
+            order = integer("color", color), integer("key", key)
+        return Communicator.__new__(Communicator)._adopt(self._core.split(*order))
+
+    def synchronize(self, stream: Any = None) -> None:
+        """Waits for the work on `stream`, then calls `check`.
+
+        With no stream, it waits for all that this rank has queued, and for torch's and CuPy's current streams.
+        """
+        if stream is None:
+            self._core.synchronize_all(self._current_streams())
+            self._libraries.work_is_done()
+            return
+        with naming("synchronize"):
+            handle = stream_handle(stream)
+        self._core.synchronize(handle)
+
+    def check(self) -> None:
+        """Raises the error that a kernel or a peer has recorded, if any, without waiting. Such an error stays."""
+        self._core.check()
+
+    def allocate(self, nbytes: int) -> Window:
+        """A zero-filled window of `nbytes` on each rank. Collective."""
+        with failing_together(self._core, "allocate"):
+            nbytes = integer("nbytes", nbytes, 0, 2**64 - 1)
+        return Window(self._core.allocate(nbytes), self._core, self._libraries)
+
+    def register(self, array: Array) -> Window:
+        """A window over exactly the bytes of a contiguous array, as many on each rank. Collective.
+
+        The array may lie anywhere in one shareable allocation: a window, or on CUDA memory from cuMemCreate with a
+        file-descriptor handle. The window and its views keep the array alive.
+        """
+        with failing_together(self._core, "register_memory"):
+            library = self._libraries[type(array)]
+            address, shape, element = library.read("the array", array, library.begin_call(None), True)
+        window = self._core.register(address, math.prod(shape) * element.nbytes)
+        return Window(window, self._core, self._libraries, array)
+
+    def close(self) -> None:
+        """Ends this rank's part. It never waits for a peer: kernels and calls that still wait for one give up."""
+        self._core.close()
+
+    def __enter__(self) -> "Communicator":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = f"rank {self.rank} of {self.size}, {self.backend}" if self._core.is_open else "closed"
+        return f"<warpwire.Communicator: {state}>"
+
+    def _current_streams(self) -> list[int]:
+        return [library.current_stream() for library in self._libraries.with_streams()]
