@@ -4,6 +4,7 @@ add_library(warpwire SHARED
   backend/cpu/cpu_backend.cpp
   backend/cpu/shared_memory.cpp
   base/dtype.cpp
+  base/fork.cpp
   base/interrupt.cpp
   base/log.cpp
   base/system.cpp

@@ -13,10 +13,19 @@ namespace {
 // A kernel cannot wake the control thread, so this is how long its error may take to reach the peers.
 constexpr int kPollMilliseconds = 10;
 
+std::vector<int> sockets_of(const Roster& roster) {
+  std::vector<int> sockets;
+  for (const Connection& connection : roster.connections) {
+    if (connection) sockets.push_back(connection.socket());
+  }
+  return sockets;
+}
+
 }  // namespace
 
 Mesh::Mesh(Roster roster, int rank, double timeout)
     : roster_(std::move(roster)),
+      sockets_(sockets_of(roster_)),
       rank_(rank),
       timeout_(timeout),
       peers_(roster_.contacts.size()),

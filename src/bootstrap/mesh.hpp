@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/fork.hpp"
 #include "bootstrap/rendezvous.hpp"
 
 namespace warpwire::detail {
@@ -60,6 +61,7 @@ class Mesh {
   std::vector<int> awaited_peers(std::string_view operation) const;
 
   Roster roster_;
+  KeptFromChildren sockets_;
   int rank_;
   double timeout_;
   std::mutex mutex_;  // Guards each peer's inbox, failure and gone.

@@ -1,6 +1,7 @@
 """Calls that wait can be ended, and nothing else waits for a peer."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import threading
@@ -189,6 +190,23 @@ def test_exit_with_nothing_closed_and_a_call_waiting_is_quick_and_silent(scripts
         timeout=SOON,
     )
     assert output == ""
+
+
+def close_with_a_child(comm):
+    if comm.rank == 0:
+        with raises(ww.PeerError, "rank 1 closed or died"):
+            comm.barrier()
+        return
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(LONG,))
+    child.start()
+    comm.close()
+    time.sleep(2)
+    child.kill()
+    child.join()
+
+
+def test_a_forked_child_does_not_hide_that_its_parent_has_closed():
+    ww.spawn(close_with_a_child, 2, backend="cpu", timeout=1)
 
 
 def test_a_forked_child_cannot_disturb_the_parent(scripts):
