@@ -56,7 +56,7 @@ def check_logits_and_gradients(comm, moe, model, whole):
     for rank in set(range(comm.size)) - {comm.rank}:
         step(whole, make_batch(rank, comm.backend))
     for ours, theirs in zip(model.model.layers, whole.model.layers, strict=True):
-        for expert, number in zip(ours.mlp.experts.experts, moe.local_experts, strict=True):
+        for expert, number in zip(ours.mlp.experts.experts.values(), moe.local_experts, strict=True):
             assert_close(expert.gate_up.grad, theirs.mlp.experts.gate_up_proj.grad[number], f"gate_up {number}")
             assert_close(expert.down.grad, theirs.mlp.experts.down_proj.grad[number], f"down {number}")
 

@@ -1,8 +1,11 @@
 """warpwire.torch against the same layers in one process."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import warpwire as ww
 import warpwire.torch as wt
@@ -76,7 +79,7 @@ def compare(comm, moe, model, call, num_experts, tokens):
             for ours, theirs in zip(model.routers.parameters(), plain.routers.parameters(), strict=True):
                 torch.testing.assert_close(gradient(ours), theirs.grad, rtol=1e-4, atol=1e-4)
     for ours, theirs in zip(model.layers, plain.layers, strict=True):
-        for expert, number in zip(ours.experts, moe.local_experts, strict=True):
+        for expert, number in zip(ours.experts.values(), moe.local_experts, strict=True):
             for mine, whole in zip(expert.parameters(), theirs.experts[number].parameters(), strict=True):
                 torch.testing.assert_close(mine.grad, whole.grad, rtol=1e-4, atol=1e-4)
 
@@ -107,6 +110,38 @@ def test_they_do_when_compiled_and_a_rank_is_idle(ranks):
 @pytest.mark.gpu
 def test_they_do_when_the_compiler_makes_graphs(ranks):
     ranks(2, train, 2, [(5, 3)] * 4, {"mode": "reduce-overhead"})
+
+
+def checkpoint_and_compile(comm, backend):
+    torch._dynamo.reset()
+    moe = make_exchange(comm, 2)
+    model = Layers(2, moe).to(comm.backend)
+    call = torch.compile(lambda x, ids: checkpoint(model, x, ids, use_reentrant=False), fullgraph=True, backend=backend)
+    compare(comm, moe, model, call, 2, (5, 3))
+
+
+@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_they_do_under_a_compiled_checkpoint(ranks, compiler):
+    ranks(2, checkpoint_and_compile, compiler)
+
+
+def train_one_ranks_experts(comm):
+    moe = make_exchange(comm, 2, dtype="bf16")
+    layer = copy.deepcopy(wt.ExpertParallel(moe, [nn.Linear(HIDDEN, HIDDEN, device=comm.backend)]))
+    assert set(layer.state_dict()) == {f"experts.{comm.rank}.weight", f"experts.{comm.rank}.bias"}
+    layer.requires_grad_(comm.rank == 0)
+    x, ids = make_batch(comm, comm.rank, 4, 2)
+    with torch.autocast(comm.backend, torch.bfloat16):
+        out = layer(x.detach(), ids, torch.ones(ids.shape, device=comm.backend))
+    out.sum().backward()
+    comm.synchronize()
+    if comm.rank == 0:
+        slots = sum(int((make_batch(comm, rank, 4, 2)[1] == 0).sum()) for rank in range(2))
+        assert (layer.experts["0"].bias.grad == slots).all()
+
+
+def test_a_rank_with_frozen_experts_takes_part_under_autocast(ranks):
+    ranks(2, train_one_ranks_experts)
 
 
 def drop_results(comm):

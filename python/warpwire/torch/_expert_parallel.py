@@ -24,26 +24,34 @@ class ExpertParallel(nn.Module):
     def __init__(self, moe: MoeExchange, experts: Iterable[nn.Module]) -> None:
         super().__init__()
         self.moe = moe
-        self.experts = nn.ModuleList(experts)
-        if len(self.experts) != len(moe.local_experts):
+        experts = list(experts)
+        if len(experts) != len(moe.local_experts):
             raise InvalidArgument(
-                f"ExpertParallel: {len(self.experts)} experts were passed, but this rank has {moe.local_experts}."
+                f"ExpertParallel: {len(experts)} experts were passed, but this rank has {moe.local_experts}."
             )
+        # By their numbers in the whole layer, so that no rank's state dict fits another's experts.
+        self.experts = nn.ModuleDict(zip(map(str, moe.local_experts), experts, strict=True))  # type: ignore[arg-type]
+        self._token_dtype: torch.dtype = getattr(torch, _dtypes.SPELLINGS[moe._dtypes[0]])
         self._first_expert = min(moe.local_experts, default=0)
         self._result_dtype: torch.dtype = getattr(torch, _dtypes.SPELLINGS[moe._combine_dtypes[0]])
 
     def forward(self, x: Tensor, expert_ids: Tensor, weights: Tensor) -> Tensor:
         """Each token's sum of weight * expert(token). `x` is [..., hidden], and the others are [..., top_k]."""
+        if torch.is_autocast_enabled(x.device.type):
+            x = x.to(self._token_dtype)
         got = dispatch(self.moe, x.flatten(0, -2), expert_ids.flatten(0, -2), weights.flatten(0, -2))
         assert got.weights is not None
         chosen, shares = self._by_expert(got.expert_ids, got.weights)
-        if not self.experts:
+        if len(self.experts) == 0:
             # It must still take part in the backward pass.
             y = (got.tokens + shares) * 0
         elif torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
             y = self._run_on_all_rows(got.tokens, chosen, shares)
         else:
             y = self._run_on_own_rows(got.tokens, chosen, shares, got.expert_counts.tolist())
+        if self.training and torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            # Peers need this rank in the backward pass, even if nothing here is being trained.
+            y.requires_grad_()
         return combine(self.moe, y.to(self._result_dtype), got).view(x.shape)
 
     def _by_expert(self, ids: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,7 +63,7 @@ class ExpertParallel(nn.Module):
 
     def _run_on_all_rows(self, tokens: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
         y = torch.zeros_like(tokens, dtype=torch.float32)
-        for index, expert in enumerate(self.experts):
+        for index, expert in enumerate(self.experts.values()):
             rows = torch.where(chosen[:, index, None], tokens, 0)
             y = y + torch.where(chosen[:, index, None], shares[:, index, None] * expert(rows), 0)
         return y
@@ -66,7 +74,7 @@ class ExpertParallel(nn.Module):
             # Only a failed dispatch leaves ids that its counts do not match.
             self.moe._rank.check()
         groups = zip(
-            self.experts,
+            self.experts.values(),
             rows.split(counts),
             tokens[rows].split(counts),
             shares[rows, columns].split(counts),

@@ -2,6 +2,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from warpwire._errors import InvalidArgument
 from warpwire._moe import MoeExchange
 from warpwire.torch import _ops
 
@@ -47,5 +48,10 @@ def dispatch(
 
 def combine(moe: MoeExchange, y: Tensor, got: Dispatched) -> Tensor:
     """`moe.combine`, with a gradient for `y`. Other dispatches may have come between `got` and this."""
+    if not isinstance(got, Dispatched):
+        error = InvalidArgument(
+            f"got is a {type(got).__module__}.{type(got).__name__}, not warpwire.torch.dispatch's result."
+        )
+        raise moe._refusal("combine", error)
     out: Tensor = _ops.combine(y, got.routing, got.sent, moe._number)
     return out

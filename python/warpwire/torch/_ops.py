@@ -13,7 +13,7 @@ from warpwire import _dtypes
 from warpwire._dispatched import Dispatched, Routing
 from warpwire._errors import InvalidArgument, Unsupported
 from warpwire._moe import MoeExchange, exchanges
-from warpwire.torch._ordering import keep_in_order, make_inductor_respect_order
+from warpwire.torch._ordering import keep_in_order, while_tracing
 
 _Nine = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 
@@ -74,7 +74,7 @@ def dispatch(
 def _(
     x: Tensor, expert_ids: Tensor, weights: Tensor | None, scales: Tensor | None, exchange: int, sizes: list[int]
 ) -> _Nine:
-    make_inductor_respect_order()
+    while_tracing()
     capacity, experts, scale_bytes, routing_fixed, routing_per_token = sizes
 
     def rows_like(sent: Tensor) -> Tensor:
@@ -136,7 +136,7 @@ def combine_backward(grad: Tensor, routing: Tensor, rows: int, exchange: int) ->
 
 
 def _rows_like(rows: Tensor, routing: Tensor, count: int, exchange: int) -> Tensor:
-    make_inductor_respect_order()
+    while_tracing()
     return rows.new_empty((count, rows.shape[1]))
 
 

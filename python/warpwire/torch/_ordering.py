@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._higher_order_ops import effects
+from torch.utils.checkpoint import CheckpointPolicy
 
 
 def keep_in_order(op: Any) -> None:
@@ -19,9 +20,17 @@ def keep_in_order(op: Any) -> None:
         effects._register_effectful_op(op._opoverload, ordered)
 
 
+def while_tracing() -> None:
+    """Each op's shape function calls it."""
+    _make_inductor_respect_order()
+    # A compiled checkpoint would repeat the call in the backward pass, which torch cannot do with ordered ops.
+    if "recompute" in (notes := torch.fx.traceback.current_meta):
+        notes["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
 @functools.cache
-def make_inductor_respect_order() -> None:
-    """Call it while tracing, as Inductor takes seconds to import.
+def _make_inductor_respect_order() -> None:
+    """It waits for the first trace, as Inductor takes seconds to import.
 
     From torch 2.10 on, Inductor files the order of effects under buffers' names and looks it up under operations'
     names, so it finds none. This files it under both.
