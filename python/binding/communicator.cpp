@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -28,10 +29,19 @@ std::shared_ptr<Rank> connect(const std::function<Communicator()>& make) {
   return Rank::adopt(std::move(*comm));
 }
 
-void synchronize_all(Communicator& comm, const std::vector<Address>& addresses) {
+std::vector<Stream> streams_at(const std::vector<Address>& addresses) {
   std::vector<Stream> streams(addresses.size());
   std::ranges::transform(addresses, streams.begin(), stream_at);
-  state_of(comm)->synchronize_all(streams);
+  return streams;
+}
+
+/// It needs no GIL, so it also ends a rank that is stuck in another library.
+void exit_after_parent(pid_t parent, double grace_seconds) {
+  std::thread([=] {
+    while (getppid() == parent) std::this_thread::sleep_for(std::chrono::milliseconds(250));
+    std::this_thread::sleep_for(std::chrono::duration<double>(grace_seconds));
+    _exit(1);
+  }).detach();
 }
 
 void bind_start_up(nb::module_& module) {
@@ -39,6 +49,7 @@ void bind_start_up(nb::module_& module) {
   module.attr("UNIQUE_ID_BYTES") = sizeof(UniqueId);
   module.def("unique_id", [] { return to_bytes(unique_id()); });
   module.def("unique_id_on_this_host", [] { return to_bytes(detail::Invitation::on_this_host().encode()); });
+  module.def("exit_after_parent", exit_after_parent);
   module.def("pretended_node", detail::pretended_node);
 
   nb::class_<CommunicatorOptions>(module, "Options")
@@ -56,7 +67,7 @@ void bind_collective_calls(nb::class_<Rank>& rank) {
   rank.def("barrier", [](Rank& self, const std::vector<Address>& streams) {
     self.run([&](Communicator& comm) {
       state_of(comm)->agree("barrier", "", [&] {
-        synchronize_all(comm, streams);
+        state_of(comm)->synchronize_all(streams_at(streams));
         return detail::Contribution{};
       });
     });
@@ -99,7 +110,13 @@ void bind_local_calls(nb::class_<Rank>& rank) {
     self.run([&](Communicator& comm) { comm.synchronize(stream_at(stream)); });
   });
   rank.def("synchronize_all", [](Rank& self, const std::vector<Address>& streams) {
-    self.run([&](Communicator& comm) { synchronize_all(comm, streams); });
+    self.run([&](Communicator& comm) { state_of(comm)->synchronize_all(streams_at(streams)); });
+  });
+  rank.def("finish", [](Rank& self, const std::vector<Address>& streams) {
+    self.run([&](Communicator& comm) { state_of(comm)->finish(streams_at(streams)); });
+  });
+  rank.def("copy", [](Rank& self, Address to, Address from, std::size_t nbytes, Address stream) {
+    self.run([&](Communicator& comm) { comm.copy(pointer(to), pointer(from), nbytes, stream_at(stream)); });
   });
   rank.def("order", [](Rank& self, Address earlier, Address later) {
     self.state()->backend().order(stream_at(earlier), stream_at(later));

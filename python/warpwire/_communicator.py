@@ -162,7 +162,7 @@ class Communicator:
         The array may lie anywhere in one shareable allocation: a window, or on CUDA memory from cuMemCreate with a
         file-descriptor handle. The window and its views keep the array alive.
         """
-        with failing_together(self._core, "register_memory"):
+        with failing_together(self._core, "register"):
             library = self._libraries[type(array)]
             address, shape, element = library.read("the array", array, library.begin_call(None), True)
         window = self._core.register(address, math.prod(shape) * element.nbytes)

@@ -42,6 +42,7 @@ class Dispatched:
         "_element",
         "_library",
         "_moe",
+        "_named_stream",
         "_scales",
         "_sent",
         "_stream",
@@ -60,6 +61,7 @@ class Dispatched:
         wide_ids: bool,
         with_weights: bool,
         stream: int,
+        named_stream: Any,
     ) -> None:
         self._moe = moe
         self._core = core
@@ -70,6 +72,7 @@ class Dispatched:
         self._wide_ids = wide_ids
         self._with_weights = with_weights
         self._stream = stream
+        self._named_stream = named_stream
 
     @property
     def tokens(self) -> Array:
@@ -126,9 +129,12 @@ class Dispatched:
         return self._field("output", self._moe._combine_dtypes[0], (self._moe._capacity, self._moe._hidden), True)
 
     def routing(self, stream: Any = None) -> Routing:
-        """A copy of the routing that outlives this dispatch. Take it before the next."""
+        """A copy of the routing that outlives this dispatch. Take it before the next.
+
+        It is made on `stream`, or else on the one that was passed to the dispatch, or else on the current one.
+        """
         with naming("routing"):
-            handle = self._library.begin_call(stream)
+            handle = self._library.begin_call(self._named_stream if stream is None else stream)
         record, address = self._new_record(handle)
         self._moe._core.copy_out(self._core, address, [], handle)
         return Routing(

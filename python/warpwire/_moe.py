@@ -41,6 +41,10 @@ def _options(
     )
 
 
+# Only `bytes_needed` can call it with wrong names, and Python's error should name that.
+_options.__qualname__ = "MoeExchange.bytes_needed"
+
+
 class MoeExchange:
     """The token exchange of a mixture-of-experts layer. Several layers can share one.
 
@@ -162,7 +166,9 @@ class MoeExchange:
             core = self._core.dispatch(x_at, sent, ids_at, wide_ids, weights_at, scales_at, handle)
         else:
             core = self._core.dispatch_along(x_at, sent, routing._core, weights_at, scales_at, handle)
-        return Dispatched(self, core, library, element, scales_format, sent, wide_ids, weights is not None, handle)
+        return Dispatched(
+            self, core, library, element, scales_format, sent, wide_ids, weights is not None, handle, stream
+        )
 
     def combine(self, y: Array, got: Dispatched | Routing, *, out: Array | None = None, stream: Any = None) -> Array:
         """Takes the experts' rows home, and returns each token's sum, [T, hidden]: `out`, or a new array of y's kind.
@@ -182,6 +188,10 @@ class MoeExchange:
         """Lets go of the memory, which is freed once no array refers to it. It is local, and never waits."""
         self._core.close()
         self._wrapped.clear()
+
+    def __deepcopy__(self, memo: object) -> "MoeExchange":
+        """Copies of a model share its exchange."""
+        return self
 
     def __enter__(self) -> "MoeExchange":
         return self
@@ -222,7 +232,10 @@ class MoeExchange:
             if len(shape) != 2 or shape[0] > self._capacity or shape[1] != width or element.name not in dtypes:
                 raise mismatch(name, element, shape, dtypes, (f"at most {self._capacity}", width))
             if not isinstance(got, (Dispatched, Routing)):
-                raise InvalidArgument(f"got is a {type(got).__name__}, but must be a Dispatched or its routing().")
+                raise InvalidArgument(
+                    f"got is a {type(got).__module__}.{type(got).__name__}, but must be what "
+                    "this class's dispatch returned, or its routing()."
+                )
             if out is None:
                 new, out_at = library.empty(element, (got._sent, width), handle)
             else:

@@ -216,6 +216,17 @@ void CommState::synchronize_all(std::span<const Stream> streams) {
   synchronize({});
 }
 
+void CommState::finish(std::span<const Stream> streams) {
+  const bool noticed = errors_->was_thrown();
+  try {
+    synchronize_all(streams);
+  } catch (const DriverError&) {
+    throw;
+  } catch (const Error&) {
+    if (!errors_->failed() || (!noticed && errors_->kernel_gave_up())) throw;
+  }
+}
+
 std::shared_ptr<std::byte> CommState::allocate_private(std::string_view operation, std::size_t bytes, Stream stream) {
   require_not_capturing(operation, stream);
   try {

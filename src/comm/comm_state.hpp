@@ -53,6 +53,8 @@ class CommState {
   void synchronize(OptionalStream stream);
   /// The same for these streams, and for all that this rank has queued on any other.
   void synchronize_all(std::span<const Stream> streams);
+  /// The same at the end of a rank's work. The lasting error is thrown only if it spoilt that work unnoticed.
+  void finish(std::span<const Stream> streams);
   /// Memory for this rank's work on `stream`, which is freed once that work is done. It never waits.
   std::shared_ptr<std::byte> allocate_private(std::string_view operation, std::size_t bytes, Stream stream);
 

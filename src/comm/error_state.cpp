@@ -53,15 +53,23 @@ ErrorState::ErrorState(Mesh& mesh, PinnedPage page, double timeout)
 
 void ErrorState::check() {
   poll();
-  if (failed_) std::rethrow_exception(error_);
+  if (!failed_) return;
+  thrown_ = true;
+  std::rethrow_exception(error_);
 }
 
-void ErrorState::keep_current() noexcept { keep(std::current_exception(), true); }
+void ErrorState::keep_current() noexcept {
+  keep(std::current_exception(), true);
+  thrown_ = true;
+}
+
+bool ErrorState::kernel_gave_up() const { return std::atomic_ref(status().fault.kind).load() != 0; }
 
 void ErrorState::abort_kernels() noexcept { std::atomic_ref(status().abort).store(1); }
 
 void ErrorState::interrupt() noexcept {
   keep(std::make_exception_ptr(Error(fmt::format("Rank {} was interrupted.", mesh_.rank()))), true);
+  thrown_ = true;
 }
 
 void ErrorState::keep(const std::exception_ptr& error, bool announce) {

@@ -20,8 +20,13 @@ class ErrorState : public MeshObserver {
 
   /// Throws the error, if there is one. Otherwise it takes no lock.
   void check();
-  /// Keeps the exception in flight, which is an Error.
+  /// Keeps the exception in flight, which is an Error on its way to the rank's caller.
   void keep_current() noexcept;
+  bool failed() const { return failed_; }
+  /// Whether the rank's caller has been given the error.
+  bool was_thrown() const { return thrown_; }
+  /// Whether a kernel of this rank has ended without doing its work.
+  bool kernel_gave_up() const;
   void abort_kernels() noexcept;
   /// Fails the rank, since a call that is cut short leaves it out of step with its peers. Any thread may call it.
   void interrupt() noexcept;
@@ -40,6 +45,7 @@ class ErrorState : public MeshObserver {
   std::mutex mutex_;
   std::exception_ptr error_;
   std::atomic<bool> failed_ = false;
+  std::atomic<bool> thrown_ = false;
 };
 
 }  // namespace warpwire::detail

@@ -30,7 +30,7 @@ void spawn(const std::function<void(Communicator&)>& fn, int ranks, const SpawnO
       // `fn` may close or move it.
       const std::shared_ptr<detail::CommState> state = detail::state_of(comm);
       fn(comm);
-      if (state->is_open()) state->synchronize({});
+      if (state->is_open()) state->finish({});
     } catch (const PeerError&) {
       keep(first_effect);
     } catch (...) {

@@ -149,24 +149,23 @@ std::shared_ptr<const WindowMemory> register_window(CommState& comm, void* data,
   auto* start = static_cast<std::byte*>(data);
   std::shared_ptr<const Shareable> home;
   const auto make_offer = [&] {
-    if (nbytes == 0) throw InvalidArgument("register_memory: nbytes=0, but a window needs at least one byte.");
+    if (nbytes == 0) throw InvalidArgument("register: nbytes=0, but a window needs at least one byte.");
     home = Shareable::find(comm.backend(), data);
     if (!home) {
       throw InvalidArgument(
-          fmt::format("register_memory: {} is not in shareable memory of this rank's device. Use part of a "
+          fmt::format("register: {} is not in shareable memory of this rank's device. Use part of a "
                       "window from allocate(), memory from allocate_local() in C++, or on CUDA memory from cuMemCreate "
                       "with a file-descriptor handle.",
                       data));
     }
     const auto offset = static_cast<std::size_t>(start - home->base);
     if (nbytes > home->nbytes - offset) {
-      throw InvalidArgument(
-          fmt::format("register_memory: {} bytes at offset {} run past the end of an allocation of {}.", nbytes, offset,
-                      home->nbytes));
+      throw InvalidArgument(fmt::format("register: {} bytes at offset {} run past the end of an allocation of {}.",
+                                        nbytes, offset, home->nbytes));
     }
     return Offer{home->allocation.handle.get(), home->allocation.bytes, offset};
   };
-  return WindowBuilder(comm, "register_memory", nbytes).build(make_offer, [&](WindowMemory& memory) {
+  return WindowBuilder(comm, "register", nbytes).build(make_offer, [&](WindowMemory& memory) {
     memory.own = home;
     // A rank reaches its own bytes at their own address, since a GPU does not order accesses through two aliases.
     memory.starts[comm.rank()] = start - memory.handle.base;

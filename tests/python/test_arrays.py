@@ -3,6 +3,7 @@
 import gc
 import time
 import warnings
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -120,7 +121,7 @@ def refuse_combine(comm, kind, changes, phrases):
         ({"y": np.vstack([X, X])}, ["shape [6, 4]", "at most 3"]),
         ({"y": X.astype(np.float16)}, ["y is f16"]),
         ({"out": X[:2]}, ["out is f32 of shape [2, 4]", "[3, 4]"]),
-        ({"got": 7}, ["got is a int"]),
+        ({"got": 7}, ["got is a builtins.int"]),
     ],
 )
 def test_a_refused_combine_gives_the_values(ranks, kind, changes, phrases):
@@ -183,6 +184,27 @@ def test_an_array_with_a_namespace_gets_its_own_kind_back():
     out = moe.combine(got.tokens, got)
     assert isinstance(out, Standard)
     np.testing.assert_array_equal(out.inner, X)
+
+
+def test_jax_gets_arrays_that_never_change():
+    class Immutable(Foreign):
+        __module__ = "jaxlib.double"
+
+    moe = alone()
+    tokens = moe.dispatch(Immutable(X), IDS).tokens
+    got = moe.dispatch(Immutable(2 * X), IDS)
+    np.testing.assert_array_equal(fetch(tokens), X)
+    with raises(ww.InvalidArgument, "out is read-only"):
+        moe.combine(got.tokens, got, out=Immutable(X.copy()))
+
+
+def test_other_libraries_arrays_are_let_go():
+    moe, ids = alone(), IDS.copy()
+    first = weakref.ref(ids)
+    for _ in range(100):
+        moe.dispatch(X, Foreign(ids))
+        ids = IDS.copy()
+    assert first() is None
 
 
 def test_a_dtype_is_a_name_or_a_numpy_or_torch_object():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import warpwire as ww
+from kinds import send
 from support import raises, run
 
 both_ways = pytest.mark.parametrize("threads", [False, True], ids=["processes", "threads"])
@@ -100,6 +101,31 @@ def test_the_rank_at_fault_is_named(how, phrase):
     assert caught[0].ranks == [2]
 
 
+def test_an_error_that_a_rank_has_caught_is_not_raised_again():
+    def catch(comm):
+        moe = ww.MoeExchange(comm, num_experts=3, top_k=1, hidden=1, max_tokens=1, dtype="f32")
+        if comm.rank == 2:
+            time.sleep(0.3)
+            return "idle"
+        try:
+            moe.dispatch(np.ones((1 + comm.rank, 1), np.float32), np.zeros((1 + comm.rank, 1), np.int32))
+        except ww.Error as error:
+            return type(error).__name__
+
+    assert ww.spawn(catch, 3, backend="cpu", threads=True) == ["PeerError", "InvalidArgument", "idle"]
+
+
+@pytest.mark.gpu
+def test_an_error_that_no_rank_has_seen_is_raised(backend):
+    def send_a_bad_id(comm):
+        moe = ww.MoeExchange(comm, num_experts=3, top_k=1, hidden=1, max_tokens=1, dtype="f32")
+        x, ids = send(comm, "torch", np.ones((1, 1), np.float32)), send(comm, "torch", np.array([[77]]))
+        moe.dispatch(x, ids)
+
+    with raises(ww.InvalidArgument, "rank 0 raised", "77"):
+        ww.spawn(send_a_bad_id, 1, backend=backend, threads=True)
+
+
 def sleep_or_raise(comm):
     comm.barrier()
     if comm.rank == 0:
@@ -129,11 +155,12 @@ def test_bad_arguments_start_nothing():
 
 def test_slow_imports_do_not_count_against_the_timeout(scripts):
     output = scripts.run("""
-        import os, time, warpwire as ww
+        import multiprocessing, os, time, warpwire as ww
         def name(comm):
             return comm.rank
         if __name__ == "__main__":
             print(ww.spawn(name, 2, backend="cpu", timeout=1))
+            multiprocessing.set_start_method("spawn")
         else:
             try:
                 os.mkdir(__file__ + ".first")
@@ -153,10 +180,11 @@ def test_a_program_that_processes_cannot_import_is_told_why(scripts):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_ranks_end_with_their_parent(scripts, number):
     script = scripts.write("""
-        import os, signal, time, warpwire as ww
+        import ctypes, os, signal, warpwire as ww
         def wait(comm):
             os.write(1, b"%d\\n" % os.getpid())
-            comm.barrier() if comm.rank == 0 else time.sleep(100)
+            # The second holds the GIL.
+            comm.barrier() if comm.rank == 0 else ctypes.PyDLL(None).sleep(100)
         if __name__ == "__main__":
             signal.signal(signal.SIGINT, signal.default_int_handler)
             ww.spawn(wait, 2, backend="cpu")

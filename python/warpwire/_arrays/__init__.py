@@ -7,6 +7,7 @@ import numpy as np
 
 from warpwire import _core
 from warpwire._arrays.dlpack import DlpackLibrary, Loans
+from warpwire._arrays.jax import JaxLibrary
 from warpwire._arrays.library import Array, Element, Library, Shape
 from warpwire._arrays.numpy import NumpyLibrary
 from warpwire._errors import InvalidArgument
@@ -33,6 +34,8 @@ class Libraries(dict[type, Library]):
             from warpwire._arrays.cupy import CupyLibrary
 
             library = CupyLibrary(self._rank)
+        elif kind.__module__.startswith(("jax.", "jaxlib.")):
+            library = JaxLibrary(self._rank, self._loans)
         else:
             library = DlpackLibrary(self._rank, self._loans)
         self[kind] = library

@@ -78,6 +78,7 @@ class Loans:
     """Holds arrays until the kernels that use them have run, since their library does not know of that stream."""
 
     _MOST = 64
+    _MOST_IN_A_CALL = 8
 
     def __init__(self, rank: _core.Rank) -> None:
         self._rank = rank
@@ -85,12 +86,13 @@ class Loans:
 
     def end_if_done(self) -> None:
         """Call it only between calls: the arrays of a call are taken before its kernel is queued."""
-        if len(self._held) > self._MOST:
-            self._rank.synchronize_all([])
         if self._held and self._rank.is_idle:
             self.end()
 
     def hold(self, borrowed: _core.Borrowed) -> None:
+        if len(self._held) >= self._MOST:
+            self._rank.synchronize_all([])
+            del self._held[: -self._MOST_IN_A_CALL]
         self._held.append(borrowed)
 
     def end(self) -> None:
@@ -111,7 +113,7 @@ class DlpackLibrary(Library):
         return super().begin_call(stream)
 
     def read(self, name: str, array: Array, stream: int, writing: bool) -> tuple[int, Shape, Element]:
-        if not hasattr(array, "__dlpack__"):
+        if not (hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__")):
             raise InvalidArgument(
                 f"{name} is a {type(array).__name__}, but must be a NumPy, torch, CuPy or DLPack array."
             )
@@ -134,8 +136,7 @@ class DlpackLibrary(Library):
         return DeviceArray(shape, element, memory, self._device)
 
     def show(self, wrapped: Array, stream: int, writable: bool) -> Array:
-        wrapped = dataclasses.replace(wrapped, _filled_on=(self._rank, stream))
-        return wrapped if self._namespace is None else self._namespace.from_dlpack(wrapped)
+        return self.hand_over(wrapped, stream)
 
     def empty(self, element: Element, shape: Shape, stream: int) -> tuple[Array, int]:
         nbytes = max(1, math.prod(shape) * element.nbytes)
@@ -143,7 +144,8 @@ class DlpackLibrary(Library):
         return self.wrap(memory, element, shape), memory.address
 
     def hand_over(self, filled: Array, stream: int) -> Array:
-        return self.show(filled, stream, True)
+        filled = dataclasses.replace(filled, _filled_on=(self._rank, stream))
+        return filled if self._namespace is None else self._namespace.from_dlpack(filled)
 
     def element_named(self, name: str) -> Element:
         return self._element(_CODES[name])

@@ -27,7 +27,8 @@ def spawn(
     this under `if __name__ == "__main__":`.
 
     If a rank raises or dies, the others are ended, and this raises an error with that rank's number and traceback:
-    one of the same class if it was warpwire's, and else a PeerError whose `__cause__` is the rank's exception.
+    one of the same class if it was warpwire's, and else a PeerError whose `__cause__` is the rank's exception. An
+    error that a rank has caught is not raised again.
 
     Args:
         nodes: Deals the ranks, in equal runs, into this many pretended nodes.

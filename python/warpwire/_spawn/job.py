@@ -34,7 +34,7 @@ class Job:
     def run(self, comm: Communicator) -> Any:
         result = self.fn(comm, *self.args)
         if comm._core.is_open:
-            comm.synchronize()
+            comm._core.finish(comm._current_streams())
         return result
 
 

@@ -80,6 +80,15 @@ class _Round:
                 return Failure(self._waiting[0].rank, f"did not start within {self._limit_seconds} s.")
 
 
+def _main_module_and_paths() -> dict[str, Any]:
+    # Asking for them also fixes the start method, which is the caller's to choose.
+    method = multiprocessing.get_start_method(allow_none=True)
+    setting = multiprocessing.spawn.get_preparation_data("warpwire rank")
+    multiprocessing.set_start_method(method, force=True)
+    del setting["start_method"]
+    return setting | {"authkey": bytes(setting["authkey"])}
+
+
 def run_processes(job: Job) -> list[Any]:
     if rank_process.is_loading:
         raise InvalidArgument(
@@ -90,11 +99,10 @@ def run_processes(job: Job) -> list[Any]:
         work = pickle.dumps(job)
     except Exception as error:
         raise InvalidArgument(
-            f"spawn: fn and args cannot be sent to another process: {error}. Define fn at the top of a module, or pass "
-            "threads=True."
+            f"spawn: fn and args cannot be sent to another process: {error}. Define fn at the top of a module and pass "
+            "plain data, or pass threads=True."
         ) from error
-    setting = multiprocessing.spawn.get_preparation_data("warpwire rank")
-    setting["authkey"] = bytes(setting["authkey"])
+    setting = _main_module_and_paths()
     # Otherwise each rank's NumPy and torch would start a thread for every core.
     environment = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // job.size)), **os.environ}
 
@@ -103,7 +111,7 @@ def run_processes(job: Job) -> list[Any]:
     try:
         children.extend(_Child(rank, environment) for rank in range(job.size))
         for child in children:
-            child.send(pickle.dumps((child.rank, setting)))
+            child.send(pickle.dumps((child.rank, os.getpid(), setting)))
         for child in children:
             child.send(work)
         # The ranks meet only when all have loaded the job, so that imports do not count against its timeout.

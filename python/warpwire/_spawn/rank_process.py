@@ -8,9 +8,10 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from warpwire import _core
 from warpwire._communicator import Communicator
 from warpwire._errors import InvalidArgument
-from warpwire._spawn.job import Failure, Job, Success
+from warpwire._spawn.job import GRACE_SECONDS, Failure, Job, Success
 
 is_loading = False
 """Whether this process is a rank that is importing the main module."""
@@ -43,13 +44,12 @@ def _load(connection: Connection, setting: dict[str, object]) -> Job:
     try:
         multiprocessing.spawn.prepare(setting)
         job: Job = pickle.loads(work)
-    except AttributeError as error:
-        if "__main__" not in str(error) and "__mp_main__" not in str(error):
-            raise
+    except (AttributeError, ImportError, FileNotFoundError) as error:
         raise InvalidArgument(
-            f"a new process cannot find fn or args: {error}. Define them at the top of a file, not in a notebook or "
-            'under `if __name__ == "__main__":`, or pass threads=True.'
-        ) from None
+            f"a new process cannot load fn or args: {error}. Define them at the top of a file that can be imported: "
+            "not in a notebook, standard input or a package's __main__.py, nor under "
+            '`if __name__ == "__main__":`. Or pass threads=True.'
+        ) from error
     finally:
         is_loading = False
     return job
@@ -76,7 +76,8 @@ def main(descriptor: int) -> None:
     done = threading.Event()
     rank = -1
     try:
-        rank, setting = pickle.loads(connection.recv_bytes())
+        rank, parent, setting = pickle.loads(connection.recv_bytes())
+        _core.exit_after_parent(parent, GRACE_SECONDS)
         job = _load(connection, setting)
         connection.send_bytes(_encode(Success(rank, None)))
         connection.recv_bytes()
