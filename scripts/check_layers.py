@@ -12,12 +12,13 @@ LAYERS: dict[str, tuple[str, ...]] = {
     "platform": ("src/backend/", "src/bootstrap/"),
     "communicator": (
         "src/comm/",
+        "src/proxy/",
         "include/warpwire/communicator.hpp",
         "include/warpwire/spawn.hpp",
         "include/warpwire/window.hpp",
     ),
     "device API": ("include/warpwire/device",),
-    "operations": ("src/moe/", "include/warpwire/moe.hpp", "include/warpwire/warpwire.hpp"),
+    "operations": ("src/moe/", "src/comm/device/", "include/warpwire/moe.hpp", "include/warpwire/warpwire.hpp"),
     "programs": ("cli/", "python/"),
 }
 TARGET = "include/warpwire/device/target"

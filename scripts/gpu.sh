@@ -40,8 +40,8 @@ step_memcheck() {
     "$build/bin/warpwire_suite" --target=cuda --slow --gtest_brief=1)
   # Under the sanitizer, ranks whose kernels wait for each other cannot be threads of one process.
   local as_processes=("$build/bin/warpwire" run -n 8 -- "${memcheck[@]}" --rank-per-process)
-  "${memcheck[@]}" '--gtest_filter=-Moe*:DeviceApi.*'
-  WARPWIRE_ROW_PATH=vector "${as_processes[@]}" '--gtest_filter=Moe*:DeviceApi.*'
+  "${memcheck[@]}" '--gtest_filter=-Moe*:DeviceApi.*:Channel.*:Transfer.*'
+  WARPWIRE_ROW_PATH=vector "${as_processes[@]}" '--gtest_filter=Moe*:DeviceApi.*:Channel.*:Transfer.*'
   WARPWIRE_ROW_PATH=bulk "${as_processes[@]}" '--gtest_filter=Moe*'
 }
 

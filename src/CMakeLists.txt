@@ -22,12 +22,16 @@ add_library(warpwire SHARED
   comm/membership.cpp
   comm/shareable.cpp
   comm/spawn.cpp
+  comm/transfers.cpp
   comm/window.cpp
   comm/window_memory.cpp
+  comm/window_table.cpp
   moe/exchange.cpp
   moe/moe.cpp
   moe/schedule.cpp
-  moe/shape.cpp)
+  moe/shape.cpp
+  proxy/engine_path.cpp
+  proxy/proxy.cpp)
 add_library(warpwire::warpwire ALIAS warpwire)
 set_target_properties(warpwire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 # What it holds of fmt, spdlog and the standard library must not stand in for another library's copy, such as torch's.
@@ -37,10 +41,12 @@ target_include_directories(warpwire
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE .)
 target_link_libraries(warpwire PRIVATE warpwire_fmt warpwire_spdlog Threads::Threads ${CMAKE_DL_LIBS})
+warpwire_add_program(warpwire comm_program comm/device/kernels.cpp)
 warpwire_add_program(warpwire moe_program moe/device/kernels.cpp)
 
 if(WARPWIRE_WITH_CUDA)
   target_sources(warpwire PRIVATE
+    backend/cuda/copy_engine.cpp
     backend/cuda/cuda_backend.cpp
     backend/cuda/driver.cpp
     backend/cuda/gpu.cpp

@@ -12,11 +12,12 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC warpwire_internal GTest::gtest)
 warpwire_add_program(test_support test_program support/kernels.cpp)
 
-# Compiles the exchange's and the suite's kernels once more, for a target that only tests use.
+# Compiles the library's and the suite's kernels once more, for a target that only tests use.
 function(add_test_target name)
   set(moe_source ${PROJECT_SOURCE_DIR}/src/moe/device/kernels.cpp)
+  set(comm_source ${PROJECT_SOURCE_DIR}/src/comm/device/kernels.cpp)
   set(test_source support/kernels.cpp)
-  foreach(program moe test)
+  foreach(program comm moe test)
     add_library(${program}_${name} OBJECT ${${program}_source})
     target_include_directories(${program}_${name} PRIVATE .)
     target_link_libraries(${program}_${name} PRIVATE warpwire_internal)
@@ -31,12 +32,14 @@ add_test_target(unordered WW_TARGET_HEADER="support/unordered_target.hpp")
 
 # The suite runs on every target.
 add_executable(warpwire_suite
+  suite/channel_test.cpp
   suite/device_api_test.cpp
   suite/moe_failure_test.cpp
   suite/moe_routing_test.cpp
   suite/moe_shapes_test.cpp
   suite/moe_streams_test.cpp
   suite/process_test.cpp
+  suite/transfer_test.cpp
   suite/window_test.cpp)
 target_link_libraries(warpwire_suite PRIVATE test_support)
 
@@ -72,7 +75,7 @@ add_suite(cpu cpu -Cuda.* auto)
 add_suite(cpu_bulk cpu Moe* bulk)
 add_test(NAME cpu_processes
          COMMAND warpwire_cli run -n 8 -- $<TARGET_FILE:warpwire_suite> --rank-per-process --gtest_brief=1
-                 --gtest_filter=Moe*:DeviceApi.* ${slow})
+                 --gtest_filter=Moe*:DeviceApi.*:Channel.*:Transfer.* ${slow})
 
 if(WARPWIRE_SANITIZE STREQUAL thread)
   add_suite(tsan_sees_a_missing_release unordered MoeStreams.RoundsWithNoBarrier* auto)

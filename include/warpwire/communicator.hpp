@@ -10,6 +10,7 @@
 #include "warpwire/detail/handles.hpp"
 #include "warpwire/detail/kernel.hpp"
 #include "warpwire/error.hpp"
+#include "warpwire/path.hpp"
 #include "warpwire/stream.hpp"
 #include "warpwire/unique_id.hpp"
 #include "warpwire/window.hpp"
@@ -45,6 +46,19 @@ struct CommunicatorOptions {
   double timeout = 60.0;
 };
 
+struct PutOptions {
+  std::size_t offset = 0;  ///< In the peer's part of the window.
+  Path path = Path::automatic;
+  std::optional<int> signal{};  ///< A slot that grows by 1 at the peer once the data is there.
+  OptionalStream stream{};
+};
+
+struct GetOptions {
+  std::size_t offset = 0;  ///< In the peer's part of the window.
+  Path path = Path::automatic;
+  OptionalStream stream{};
+};
+
 /// A group of ranks and all that they share. One thread at a time may use it and what was made from it.
 /// Every rank makes the collective calls, in the same order; they succeed on all ranks or throw on all.
 class Communicator {
@@ -75,7 +89,8 @@ class Communicator {
   void barrier(OptionalStream stream = {});
   /// Collective. Ranks of one colour get a communicator of their own, ordered by key, then by rank.
   Communicator split(int color, int key = 0);
-  /// Waits for the work on the communicator's own stream and on `stream`, then calls `check`.
+  /// Waits for the work on the communicator's own stream and on `stream`, and for what kernels have posted, then
+  /// calls `check`.
   void synchronize(OptionalStream stream = {});
   /// Throws the error that a kernel or a peer has recorded, if any. Such an error stays.
   void check();
@@ -89,6 +104,12 @@ class Communicator {
   View allocate_local(std::size_t nbytes);
   /// Copies between any of host and device memory, after the work on `stream`, and waits for the copy.
   void copy(void* to, const void* from, std::size_t nbytes, OptionalStream stream = {});
+
+  // These are stream-ordered, and may be captured. `src` and `dst` lie in this rank's part of any of its windows.
+  void put(const Window& window, int peer, const void* src, std::size_t nbytes, const PutOptions& options = {});
+  void get(const Window& window, int peer, void* dst, std::size_t nbytes, const GetOptions& options = {});
+  /// Later work on the stream waits until the signals from `source` to this rank's slot add up to `at_least`.
+  void wait_signal(int source, int slot, std::uint64_t at_least, OptionalStream stream = {});
 
   /// What a kernel's `DeviceComm` parameter takes.
   detail::CommHandle handle() const;

@@ -1,6 +1,7 @@
 // The whole device API. nvcc compiles it for the GPU, and a plain C++ compiler for the CPU backend.
 #pragma once
 
+#include "warpwire/device/channel.hpp"
 #include "warpwire/device/comm.hpp"
 #include "warpwire/device/groups.hpp"
 #include "warpwire/device/launcher.hpp"

@@ -9,9 +9,13 @@
 
 namespace warpwire {
 
+class Window;
+
 namespace detail {
 struct WindowState;
-}
+/// A second owner of the same window.
+Window share(const Window& window);
+}  // namespace detail
 
 /// Device memory, kept mapped for as long as any copy of the view lives.
 class View {
@@ -52,6 +56,8 @@ class Window {
   void close() noexcept { state_.reset(); }
 
  private:
+  friend Window detail::share(const Window& window);
+
   const detail::WindowState& state() const;
 
   std::shared_ptr<const detail::WindowState> state_;

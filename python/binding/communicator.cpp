@@ -94,6 +94,42 @@ void bind_collective_calls(nb::class_<Rank>& rank) {
   });
 }
 
+/// Queues work on a stream. On the CPU it has then run, and its failure is raised.
+void queue(Rank& rank, const std::function<void(Communicator&)>& call) {
+  rank.run([&](Communicator& comm) {
+    call(comm);
+    raise_if_a_cpu_kernel_failed(comm);
+  });
+}
+
+// A call gets its own hold on the window, as another thread may close it meanwhile.
+void bind_transfers(nb::module_& module, nb::class_<Rank>& rank) {
+  nb::enum_<Path>(module, "Path")
+      .value("auto", Path::automatic)
+      .value("direct", Path::direct)
+      .value("copy_engine", Path::copy_engine)
+      .value("network", Path::network);
+  rank.def(
+      "put",
+      [](Rank& self, const Window& window, int peer, Address src, std::size_t nbytes, std::size_t offset, Path path,
+         std::optional<int> signal, Address stream) {
+        const Window held = detail::share(window);
+        queue(self, [&](Communicator& comm) {
+          comm.put(held, peer, pointer(src), nbytes, {offset, path, signal, stream_at(stream)});
+        });
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  rank.def("get", [](Rank& self, const Window& window, int peer, Address dst, std::size_t nbytes, std::size_t offset,
+                     Path path, Address stream) {
+    const Window held = detail::share(window);
+    queue(self,
+          [&](Communicator& comm) { comm.get(held, peer, pointer(dst), nbytes, {offset, path, stream_at(stream)}); });
+  });
+  rank.def("wait_signal", [](Rank& self, int source, int slot, std::uint64_t at_least, Address stream) {
+    queue(self, [&](Communicator& comm) { comm.wait_signal(source, slot, at_least, stream_at(stream)); });
+  });
+}
+
 void bind_local_calls(nb::class_<Rank>& rank) {
   rank.def_prop_ro("rank", [](Rank& self) { return self.communicator().rank(); });
   rank.def_prop_ro("size", [](Rank& self) { return self.communicator().size(); });
@@ -102,7 +138,7 @@ void bind_local_calls(nb::class_<Rank>& rank) {
   rank.def_prop_ro("local_ranks", [](Rank& self) { return self.communicator().local_ranks(); });
   rank.def_prop_ro("stream", [](Rank& self) { return address_of(self.communicator().stream().native); });
   rank.def_prop_ro("is_open", &Rank::is_open);
-  rank.def_prop_ro("is_idle", [](Rank& self) { return self.state()->backend().idle(); });
+  rank.def_prop_ro("is_idle", [](Rank& self) { return self.state()->idle(); });
   rank.def("check", [](Rank& self) { self.communicator().check(); });
   rank.def("close", &Rank::close);
   rank.def("require_open", [](Rank& self) { self.communicator(); });
@@ -145,6 +181,7 @@ void bind_communicator(nb::module_& module) {
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(&Rank::close_all));
   bind_start_up(module);
   bind_collective_calls(rank);
+  bind_transfers(module, rank);
   bind_local_calls(rank);
 }
 

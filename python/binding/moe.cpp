@@ -33,19 +33,16 @@ class Exchange {
     return exchange_;
   }
 
-  /// Queues a kernel. On the CPU it has then run, and its failure is raised before anyone reads what it left.
+  /// Queues a kernel.
   template <class Call>
   auto run(const Call& call) const {
     return rank_->run([&, exchange = open()](Communicator& comm) {
-      const auto check = [&] {
-        if (on_cpu_ && *comm.handle().failed != 0) comm.check();
-      };
       if constexpr (std::is_void_v<decltype(call(*exchange))>) {
         call(*exchange);
-        check();
+        raise_if_a_cpu_kernel_failed(comm);
       } else {
         auto result = call(*exchange);
-        check();
+        raise_if_a_cpu_kernel_failed(comm);
         return result;
       }
     });
@@ -55,7 +52,6 @@ class Exchange {
 
  private:
   std::shared_ptr<Rank> rank_;
-  const bool on_cpu_ = rank_->communicator().backend() == "cpu";
   std::shared_ptr<detail::Exchange> exchange_;
 };
 

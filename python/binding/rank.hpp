@@ -13,6 +13,12 @@ namespace warpwire::python {
 /// call. `cut_short`, which has the GIL, is told whether one did, and says whether the call is to end.
 void run_without_gil(const std::function<void()>& call, const std::function<bool(bool)>& cut_short);
 
+/// A CPU kernel has run when its launch returns, so its failure can be raised before anyone reads what it left.
+inline void raise_if_a_cpu_kernel_failed(Communicator& comm) {
+  const detail::CommState& state = *detail::state_of(comm);
+  if (state.backend().device().warp_size == 1 && state.errors().work_was_lost()) comm.check();
+}
+
 /// All of its own state is guarded by the GIL.
 class Rank {
  public:

@@ -1,9 +1,12 @@
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from warpwire import _core, _handoff
-from warpwire._arguments import failing_together, integer, naming, seconds, stream_handle, text
+from warpwire._arguments import failing_together, integer, naming, refusal, seconds, stream_handle, text
 from warpwire._arrays import Array, Libraries
+from warpwire._arrays.dlpack import DeviceArray
 from warpwire._errors import InvalidArgument
 from warpwire._window import Window
 
@@ -168,6 +171,43 @@ class Communicator:
         window = self._core.register(address, math.prod(shape) * element.nbytes)
         return Window(window, self._core, self._libraries, array)
 
+    def put(
+        self,
+        window: Window,
+        peer: int,
+        src: Array,
+        offset: int = 0,
+        *,
+        path: str = "auto",
+        signal: int | None = None,
+        stream: Any = None,
+    ) -> None:
+        """Copies `src`, a view of a local window, to byte `offset` of the peer's part of `window`. Stream-ordered.
+
+        Args:
+            path: "direct" for a kernel's stores, "copy_engine" for no SM, or "auto".
+            signal: A slot that grows by 1 at the peer once the data is there.
+        """
+        with self._telling_peers("put"):
+            arguments, handle = self._transfer(window, peer, "src", src, offset, path, stream)
+            slot = None if signal is None else integer("signal", signal)
+        self._core.put(*arguments, slot, handle)
+
+    def get(
+        self, window: Window, peer: int, dst: Array, offset: int = 0, *, path: str = "auto", stream: Any = None
+    ) -> None:
+        """Fills `dst`, a view of a local window, from byte `offset` of the peer's part of `window`. Stream-ordered."""
+        with self._telling_peers("get"):
+            arguments, handle = self._transfer(window, peer, "dst", dst, offset, path, stream)
+        self._core.get(*arguments, handle)
+
+    def wait_signal(self, source: int, slot: int, at_least: int, *, stream: Any = None) -> None:
+        """Later work on the stream waits until the signals from `source` to this rank's slot add up to `at_least`."""
+        with self._telling_peers("wait_signal"):
+            arguments = integer("source", source), integer("slot", slot), integer("at_least", at_least, 0, 2**64 - 1)
+            handle = self._libraries.ambient_stream() if stream is None else stream_handle(stream)
+        self._core.wait_signal(*arguments, handle)
+
     def close(self) -> None:
         """Ends this rank's part. It never waits for a peer: kernels and calls that still wait for one give up."""
         self._core.close()
@@ -181,6 +221,33 @@ class Communicator:
     def __repr__(self) -> str:
         state = f"rank {self.rank} of {self.size}, {self.backend}" if self._core.is_open else "closed"
         return f"<warpwire.Communicator: {state}>"
+
+    @contextmanager
+    def _telling_peers(self, operation: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise refusal(self._core, operation, error) from error.__cause__
+
+    def _transfer(
+        self, window: Window, peer: int, name: str, array: Array, offset: int, path: str, stream: Any
+    ) -> tuple[tuple[_core.Window, int, int, int, int, _core.Path], int]:
+        if not isinstance(window, Window):
+            raise InvalidArgument(f"window is a {type(window).__name__}, but must be a Window.")
+        if text("path", path) not in _core.Path.__members__:
+            raise InvalidArgument(f"path={path!r} is none of {', '.join(_core.Path.__members__)}.")
+        library = self._libraries[type(array)]
+        # A bare view has no library, and is filled and read by whichever the program uses.
+        bare = stream is None and isinstance(array, DeviceArray)
+        handle = library.begin_call(self._libraries.ambient_stream() if bare else stream)
+        address, shape, element = library.read(name, array, handle, name == "dst")
+        place = (
+            integer("peer", peer),
+            address,
+            math.prod(shape) * element.nbytes,
+            integer("offset", offset, 0, 2**64 - 1),
+        )
+        return (window._core, *place, _core.Path[path]), handle
 
     def _current_streams(self) -> list[int]:
         return [library.current_stream() for library in self._libraries.with_streams()]

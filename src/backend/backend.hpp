@@ -68,7 +68,7 @@ class AddressRange {
 
 /// A zero-filled page of host memory that kernels can reach.
 struct PinnedPage {
-  static constexpr std::size_t kBytes = 4096;
+  static constexpr std::size_t kBytes = 64 << 10;
 
   std::shared_ptr<std::byte> host;
   std::byte* device;
@@ -87,6 +87,18 @@ struct LaunchShape {
   std::size_t dynamic_shared_bytes = 0;
   /// The kernel begins with `await_previous_kernel`, so its launch may overlap the end of the one before.
   bool start_early = false;
+};
+
+/// Copies from this rank's device to one other, in order, and needs no compute unit. One thread uses it.
+class CopyEngine {
+ public:
+  virtual ~CopyEngine() = default;
+  virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
+  /// Stores an aligned word of 4 or 8 bytes, as a system-scope release of all that came before it.
+  virtual void store(std::byte* to, std::uint64_t value, std::size_t bytes) = 0;
+  /// Its later work comes after the other's work so far. Both are of one backend.
+  virtual void follow(CopyEngine& other) = 0;
+  virtual bool done() noexcept = 0;
 };
 
 /// Queues the captured work on a stream again.
@@ -118,6 +130,10 @@ class Backend {
   virtual bool is_process_default(Stream stream) const = 0;
   /// Waits for the stream, and then for the copy.
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
+  /// Between ranges of device memory, on a copy engine. It does not wait.
+  virtual void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) = 0;
+  /// `destination` is a device's hardware identity. Any thread may call it.
+  virtual std::unique_ptr<CopyEngine> open_copy_engine(const std::string& destination) = 0;
   virtual void synchronize(Stream stream) = 0;
   /// Whether `synchronize` would return, or throw, at once.
   virtual bool is_done(Stream stream) = 0;

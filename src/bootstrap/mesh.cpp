@@ -39,11 +39,11 @@ Mesh::~Mesh() {
   thread_.join();
 }
 
-void Mesh::start(MeshObserver& observer) {
-  thread_ = std::thread([this, &observer] { listen(observer); });
+void Mesh::start(MeshObserver& observer, std::function<void()> also_poll) {
+  thread_ = std::thread([this, &observer, also_poll = std::move(also_poll)] { listen(observer, also_poll); });
 }
 
-void Mesh::listen(MeshObserver& observer) {
+void Mesh::listen(MeshObserver& observer, const std::function<void()>& also_poll) {
   std::vector<pollfd> watched;
   watched.reserve(peers_.size());
   for (const Connection& connection : roster_.connections) watched.push_back({connection.socket(), POLLIN, 0});
@@ -56,6 +56,7 @@ void Mesh::listen(MeshObserver& observer) {
       if (roster_.connections[peer].ended()) watched[peer].fd = -1;
     }
     observer.poll();
+    also_poll();
   }
 }
 

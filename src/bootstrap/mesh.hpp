@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <thread>
 
@@ -34,8 +35,8 @@ class Mesh {
   Mesh& operator=(const Mesh&) = delete;
   ~Mesh();
 
-  /// Starts the control thread. The observer must outlive the mesh.
-  void start(MeshObserver& observer);
+  /// Starts the control thread. The observer must outlive the mesh. `also_poll` is called after its `poll`.
+  void start(MeshObserver& observer, std::function<void()> also_poll);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(roster_.contacts.size()); }
@@ -56,7 +57,7 @@ class Mesh {
     bool gone = false;
   };
 
-  void listen(MeshObserver& observer);
+  void listen(MeshObserver& observer, const std::function<void()>& also_poll);
   void hear(int peer, MeshObserver& observer);
   std::vector<int> awaited_peers(std::string_view operation) const;
 

@@ -8,6 +8,7 @@
 #include "base/log.hpp"
 #include "bootstrap/wire.hpp"
 #include "comm/window_memory.hpp"
+#include "comm_program.hpp"
 
 namespace warpwire::detail {
 namespace {
@@ -48,6 +49,10 @@ void poll_until(const std::function<bool()>& done) {
   }
 }
 
+struct Numbers {
+  std::atomic<std::uint32_t> last = 0;
+};
+
 /// Keeps objects alive until the process ends.
 template <class... Owners>
 void abandon(Owners... owners) {
@@ -61,6 +66,8 @@ void abandon(Owners... owners) {
 }
 
 }  // namespace
+
+CommState::CommState(CommSetup setup) : setup_(std::move(setup)), number_(++immortal<Numbers>().last) {}
 
 std::shared_ptr<CommState> CommState::create(CommSetup setup) {
   validate(setup);
@@ -84,14 +91,17 @@ void CommState::connect() {
   PinnedPage page;
   try {
     backend_ = setup_.make_backend({options.backend, options.device, index_on_host});
-    reclaimer_ = std::make_shared<Reclaimer>(*backend_);
+    reclaimer_ = std::make_shared<Reclaimer>([this] { return idle(); });
+    kernels_ = {load_required(*backend_, comm_program(), "transfer"),
+                load_required(*backend_, comm_program(), "wait_for_signal")};
     page = backend_->pinned_page();
   } catch (const Error&) {
     failure = std::current_exception();
     page = {std::reinterpret_pointer_cast<std::byte>(std::make_shared<HostStatus>()), nullptr};
   }
   errors_ = std::make_unique<ErrorState>(*mesh_, page, options.timeout);
-  mesh_->start(*errors_);
+  proxy_ = std::make_unique<Proxy>(*this, reinterpret_cast<HostStatus*>(page.host.get())->ring, setup_.ring_depth);
+  mesh_->start(*errors_, [this] { proxy_->wake_if_posted(); });
 
   const auto frames = agree("Communicator", "", [&] {
     if (failure) std::rethrow_exception(failure);
@@ -130,6 +140,7 @@ void CommState::create_control_window() {
   handle_.control = control_->handle;
   handle_.status = errors_->device_status();
   handle_.failed = reinterpret_cast<std::uint64_t*>(control_->local() + ControlLayout::kFailed);
+  handle_.ring_depth = setup_.ring_depth;
   handle_.timeout_ns = static_cast<std::uint64_t>(setup_.options.timeout * 1e9);
   for (int team = 0; team < kTeams; ++team) {
     handle_.team_sizes[team] = static_cast<int>(membership_.teams[team].size());
@@ -137,10 +148,13 @@ void CommState::create_control_window() {
   }
 }
 
+// In this order, as a kernel may post until it ends.
+bool CommState::idle() const noexcept { return backend_->idle() && (!proxy_ || proxy_->idle()); }
+
 // With the abort flag set, only a user's kernel that ignores it can outlast this.
 bool CommState::drain_kernels() const {
   const Deadline deadline(setup_.options.timeout);
-  while (!backend_->idle()) {
+  while (!idle()) {
     if (deadline.passed() || interrupted()) return false;
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
@@ -151,14 +165,17 @@ void CommState::close() noexcept {
   if (errors_) errors_->abort_kernels();
   // The connections stay up until the kernels are done, or peers would give up on posts that are still to come.
   const bool drained = !backend_ || drain_kernels();
+  if (proxy_) proxy_->stop();
   if (errors_) errors_->poll();
   mesh_.reset();
   if (!drained) {
     // A kernel still runs, and freeing its memory would break the device for the whole process.
-    abandon(std::move(errors_), std::move(backend_), std::move(reclaimer_), std::move(control_));
+    if (reclaimer_) reclaimer_->keep_everything();
+    abandon(std::move(proxy_), std::move(errors_), std::move(backend_), std::move(reclaimer_), std::move(control_));
     return;
   }
   if (reclaimer_) reclaimer_->detach();
+  proxy_.reset();
   control_.reset();
   errors_.reset();
   backend_.reset();
@@ -203,8 +220,19 @@ void CommState::synchronize(OptionalStream stream) {
     if (can_be_interrupted()) poll_until([&] { return backend_->is_done(each); });
     backend_->synchronize(each);
   }
+  await_proxy();
   reclaimer_->collect();
   errors_->check();
+}
+
+void CommState::await_proxy() {
+  const Deadline deadline(setup_.options.timeout);
+  poll_until([&] {
+    if (proxy_->idle()) return true;
+    if (!deadline.passed()) return false;
+    throw Error(fmt::format("synchronize on rank {}: what kernels posted to the copy engines was not done within {} s.",
+                            rank(), setup_.options.timeout));
+  });
 }
 
 void CommState::synchronize_all(std::span<const Stream> streams) {
@@ -223,7 +251,7 @@ void CommState::finish(std::span<const Stream> streams) {
   } catch (const DriverError&) {
     throw;
   } catch (const Error&) {
-    if (!errors_->failed() || (!noticed && errors_->kernel_gave_up())) throw;
+    if (!errors_->failed() || (!noticed && errors_->work_was_lost())) throw;
   }
 }
 

@@ -3,6 +3,8 @@
 #include "comm/agreement.hpp"
 #include "comm/membership.hpp"
 #include "comm/reclaimer.hpp"
+#include "comm/window_table.hpp"
+#include "proxy/proxy.hpp"
 #include "warpwire/communicator.hpp"
 
 namespace warpwire::detail {
@@ -16,6 +18,13 @@ struct CommSetup {
   CommunicatorOptions options;
   BackendFactory make_backend = detail::make_backend;
   Crowding inherited{};
+  std::uint32_t ring_depth = kMaxRingDepth;  ///< A power of two.
+};
+
+/// They are loaded at the start, since loading can wait for a running kernel that waits for their work.
+struct CommKernels {
+  KernelEntry transfer;
+  KernelEntry wait_for_signal;
 };
 
 /// One rank of a communicator. Windows, exchanges and launchers share it, so that they can tell when it has closed.
@@ -40,6 +49,13 @@ class CommState {
   Reclaimer& reclaimer() const { return *reclaimer_; }
   const Membership& membership() const { return membership_; }
   const CommHandle& handle() const { return handle_; }
+  const WindowMemory& control() const { return *control_; }
+  WindowTable& windows() { return windows_; }
+  const CommKernels& kernels() const { return kernels_; }
+  /// Different for each communicator and rank of this process.
+  std::uint32_t number() const { return number_; }
+  /// Whether all that the rank has queued, and all that its kernels have posted, is done. Any thread may ask.
+  bool idle() const noexcept;
 
   /// The blocks that this rank may keep waiting at once without starving a rank that shares its device.
   int block_share() const;
@@ -80,21 +96,26 @@ class CommState {
   std::shared_ptr<CommState> split(int color, int key);
 
  private:
-  explicit CommState(CommSetup setup) : setup_(std::move(setup)) {}
+  explicit CommState(CommSetup setup);
   void connect();
   void create_control_window();
   bool drain_kernels() const;
+  void await_proxy();
   bool is_shared_with_other_ranks(Stream stream) const;
 
   CommSetup setup_;
+  std::uint32_t number_;
   std::string name_;
   std::uint64_t names_given_ = 0;
   Membership membership_;
   CommHandle handle_{};
+  CommKernels kernels_{};
+  WindowTable windows_;
   std::unique_ptr<Backend> backend_;
   std::shared_ptr<Reclaimer> reclaimer_;
   std::shared_ptr<const WindowMemory> control_;
   std::unique_ptr<ErrorState> errors_;
+  std::unique_ptr<Proxy> proxy_;
   std::unique_ptr<Mesh> mesh_;
 };
 

@@ -63,7 +63,12 @@ void ErrorState::keep_current() noexcept {
   thrown_ = true;
 }
 
-bool ErrorState::kernel_gave_up() const { return std::atomic_ref(status().fault.kind).load() != 0; }
+void ErrorState::keep_from_proxy() noexcept {
+  proxy_failed_ = true;
+  keep(std::current_exception(), true);
+}
+
+bool ErrorState::work_was_lost() const { return proxy_failed_ || std::atomic_ref(status().fault.kind).load() != 0; }
 
 void ErrorState::abort_kernels() noexcept { std::atomic_ref(status().abort).store(1); }
 

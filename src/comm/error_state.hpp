@@ -22,11 +22,13 @@ class ErrorState : public MeshObserver {
   void check();
   /// Keeps the exception in flight, which is an Error on its way to the rank's caller.
   void keep_current() noexcept;
+  /// The same on the proxy's thread, which has dropped some of the rank's work over it.
+  void keep_from_proxy() noexcept;
   bool failed() const { return failed_; }
   /// Whether the rank's caller has been given the error.
   bool was_thrown() const { return thrown_; }
-  /// Whether a kernel of this rank has ended without doing its work.
-  bool kernel_gave_up() const;
+  /// Whether a kernel or the proxy of this rank has left work undone.
+  bool work_was_lost() const;
   void abort_kernels() noexcept;
   /// Fails the rank, since a call that is cut short leaves it out of step with its peers. Any thread may call it.
   void interrupt() noexcept;
@@ -46,6 +48,7 @@ class ErrorState : public MeshObserver {
   std::exception_ptr error_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> thrown_ = false;
+  std::atomic<bool> proxy_failed_ = false;
 };
 
 }  // namespace warpwire::detail

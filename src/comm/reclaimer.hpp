@@ -1,10 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
-
-#include "backend/backend.hpp"
 
 namespace warpwire::detail {
 
@@ -12,7 +11,8 @@ namespace warpwire::detail {
 /// waits for a kernel, which may be waiting for a peer, nor unmaps memory under it.
 class Reclaimer : public std::enable_shared_from_this<Reclaimer> {
  public:
-  explicit Reclaimer(Backend& backend) : backend_(&backend) {}
+  /// `idle` tells, on any thread, whether the rank's queued work is done.
+  explicit Reclaimer(std::function<bool()> idle) : idle_(std::move(idle)) {}
 
   /// The same object, whose last owner hands it over to the reclaimer.
   template <class T>
@@ -29,9 +29,15 @@ class Reclaimer : public std::enable_shared_from_this<Reclaimer> {
   void detach() noexcept {
     {
       const std::lock_guard lock(mutex_);
-      backend_ = nullptr;
+      idle_ = nullptr;
     }
     collect();
+  }
+
+  /// For when the rank has closed with work that still runs.
+  void keep_everything() noexcept {
+    const std::lock_guard lock(mutex_);
+    idle_ = [] { return false; };
   }
 
  private:
@@ -39,11 +45,11 @@ class Reclaimer : public std::enable_shared_from_this<Reclaimer> {
     std::vector<std::shared_ptr<const void>> freed;  // Destroyed after the lock, as these may retire more.
     const std::lock_guard lock(mutex_);
     if (object) retired_.push_back(std::move(object));
-    if (!retired_.empty() && (backend_ == nullptr || backend_->idle())) freed.swap(retired_);
+    if (!retired_.empty() && (!idle_ || idle_())) freed.swap(retired_);
   }
 
   std::mutex mutex_;
-  Backend* backend_;
+  std::function<bool()> idle_;
   std::vector<std::shared_ptr<const void>> retired_;
 };
 

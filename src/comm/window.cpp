@@ -11,6 +11,8 @@ const detail::WindowState& Window::state() const {
   return *state_;
 }
 
+Window detail::share(const Window& window) { return Window(window.state_); }
+
 std::size_t Window::nbytes() const { return handle().nbytes; }
 
 detail::WindowHandle Window::handle() const { return state().memory->handle; }

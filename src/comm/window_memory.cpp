@@ -36,8 +36,14 @@ class WindowBuilder {
  public:
   WindowBuilder(CommState& comm, std::string_view operation, std::size_t nbytes)
       : comm_(comm), backend_(comm.backend()), operation_(operation), locals_(comm.membership().team(Team::local)) {
-    memory_->handle = {
-        .base = nullptr, .stride = 0, .nbytes = nbytes, .starts = nullptr, .rank = comm.rank(), .ranks = comm.size()};
+    memory_->handle = {.base = nullptr,
+                       .stride = 0,
+                       .nbytes = nbytes,
+                       .starts = nullptr,
+                       .rank = comm.rank(),
+                       .ranks = comm.size(),
+                       .id = 0,
+                       .communicator = comm.number()};
   }
 
   /// `make_offer` runs first. Once all is mapped, `adopt` gets this rank's place, and may move it.
@@ -64,6 +70,7 @@ class WindowBuilder {
         place(key, offers);
         adopt(*memory_);
         upload_starts_unless_flat();
+        comm_.windows().enter(memory_);
       } catch (const DriverError& error) {
         explain_memory_failure(error, backend_, 0);
       }

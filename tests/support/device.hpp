@@ -55,9 +55,11 @@ template <class T>
 /// Launches kernels.cpp's kernels. Making one loads them, so do that before any rank's kernel waits.
 class Kernels {
  public:
-  explicit Kernels(Communicator& comm) : comm_(comm), report_(comm.allocate_local(4096)) { entry("delay"); }
+  explicit Kernels(Communicator& comm, int warps = 4) : comm_(comm), warps_(warps), report_(comm.allocate_local(4096)) {
+    entry("delay");
+  }
 
-  int warps() const { return std::min(4, backend_of(comm_).device().max_warps); }
+  int warps() const { return std::min(warps_, backend_of(comm_).device().max_warps); }
 
   void run(const char* name, Arguments arguments, int blocks = 1, OptionalStream stream = {}) {
     arguments.comm = comm_.handle();
@@ -94,6 +96,7 @@ class Kernels {
   detail::KernelEntry entry(const char* name) { return load_required(backend_of(comm_), detail::test_program(), name); }
 
   Communicator& comm_;
+  int warps_;
   View report_;
 };
 

@@ -1,5 +1,6 @@
 // The suite's kernels, compiled for every target.
 #include "backend/program.hpp"
+#include "support/channel_kernels.hpp"
 #include "support/kernel_arguments.hpp"
 #include "warpwire/device/comm.hpp"
 #include "warpwire/device/groups.hpp"
@@ -181,4 +182,5 @@ WW_PROGRAM_KERNEL void group_calls(Arguments a) {
 
 WW_PROGRAM(WW_ENTRY(delay), WW_ENTRY(fill), WW_ENTRY(copy), WW_ENTRY(bulk_copy), WW_ENTRY(compare), WW_ENTRY(put),
            WW_ENTRY(signal_ring), WW_ENTRY(barrier_rounds), WW_ENTRY(barrier_once), WW_ENTRY(signal_once),
-           WW_ENTRY(wait_once), WW_ENTRY(post_and_wait), WW_ENTRY(describe_team), WW_ENTRY(group_calls))
+           WW_ENTRY(wait_once), WW_ENTRY(post_and_wait), WW_ENTRY(describe_team), WW_ENTRY(group_calls),
+           WW_ENTRY(channel_steps), WW_ENTRY(channel_flood), WW_ENTRY(channel_amid_a_crowd), WW_ENTRY(read_count))

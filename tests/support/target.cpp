@@ -1,29 +1,36 @@
 #include "support/target.hpp"
 
 #include "backend/cpu/cpu_backend.hpp"
-#include "moe_program.hpp"
-#include "test_program.hpp"
 
 using warpwire::detail::KernelTable;
 
+KernelTable comm_fiber32();
 KernelTable moe_fiber32();
 KernelTable test_fiber32();
+KernelTable comm_fiber64();
 KernelTable moe_fiber64();
 KernelTable test_fiber64();
+KernelTable comm_unordered();
 KernelTable moe_unordered();
 KernelTable test_unordered();
 
 namespace warpwire::test {
 namespace {
 
+/// The kernels of each program. With none, the backend runs those of the CPU.
+using Tables = std::vector<KernelTable>;
+
 /// The CPU backend with kernels compiled for another host target, and many compute units, as a GPU has.
 class RetargetedBackend : public detail::CpuBackend {
  public:
-  RetargetedBackend(int warp_size, KernelTable moe, KernelTable tests)
-      : CpuBackend(describe(warp_size)), moe_(moe), tests_(tests) {}
+  RetargetedBackend(int warp_size, Tables tables) : CpuBackend(describe(warp_size)), tables_(std::move(tables)) {}
 
   std::optional<detail::KernelEntry> load(const detail::Program& program, const char* kernel) override {
-    return find(program.name == std::string_view("moe_program") ? moe_ : tests_, kernel);
+    if (tables_.empty()) return CpuBackend::load(program, kernel);
+    for (const KernelTable table : tables_) {
+      if (const auto entry = find(table, kernel)) return entry;
+    }
+    return std::nullopt;
   }
 
  private:
@@ -35,22 +42,24 @@ class RetargetedBackend : public detail::CpuBackend {
     return device;
   }
 
-  KernelTable moe_;
-  KernelTable tests_;
+  Tables tables_;
 };
 
 }  // namespace
 
 std::unique_ptr<detail::Backend> Target::make_backend(const detail::BackendChoice& choice) const {
-  if (name == "fiber32") return std::make_unique<RetargetedBackend>(32, moe_fiber32(), test_fiber32());
-  if (name == "fiber64") return std::make_unique<RetargetedBackend>(64, moe_fiber64(), test_fiber64());
-  if (name == "unordered") return std::make_unique<RetargetedBackend>(1, moe_unordered(), test_unordered());
+  if (name == "fiber32")
+    return std::make_unique<RetargetedBackend>(32, Tables{comm_fiber32(), moe_fiber32(), test_fiber32()});
+  if (name == "fiber64")
+    return std::make_unique<RetargetedBackend>(64, Tables{comm_fiber64(), moe_fiber64(), test_fiber64()});
+  if (name == "unordered")
+    return std::make_unique<RetargetedBackend>(1, Tables{comm_unordered(), moe_unordered(), test_unordered()});
   return detail::make_backend({name, choice.device, choice.index_on_host});
 }
 
 std::unique_ptr<detail::Backend> make_roomy_backend(const detail::BackendChoice& choice) {
   if (under_test().name != "cpu") return under_test().make_backend(choice);
-  return std::make_unique<RetargetedBackend>(1, detail::moe_program().host, detail::test_program().host);
+  return std::make_unique<RetargetedBackend>(1, Tables{});
 }
 
 Target& under_test() {

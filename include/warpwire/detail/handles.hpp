@@ -4,11 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#if defined(__CUDACC__) || defined(__HIP__)
-#define WW_HOST_DEVICE __attribute__((host, device))
-#else
-#define WW_HOST_DEVICE
-#endif
+#include "warpwire/detail/ring.hpp"
 
 namespace warpwire {
 
@@ -16,6 +12,7 @@ inline constexpr int kMaxRanks = 1024;
 inline constexpr int kMaxLocalRanks = 72;
 inline constexpr int kSignalSlots = 256;   ///< For each pair of ranks.
 inline constexpr int kBarrierSlots = 256;  ///< For each team.
+inline constexpr int kQueues = 8;          ///< For each peer and path.
 
 enum class Team {
   world,
@@ -47,6 +44,7 @@ struct HostStatus {
   std::uint64_t gone[kMaxRanks / 64];  ///< A bit for each rank whose control connection has ended.
   FaultRecord fault;
   void (*while_waiting)();  ///< Kernels that run on CPU threads call it in long waits. It may set `abort`.
+  Ring ring;
 };
 
 struct WindowHandle {
@@ -57,6 +55,8 @@ struct WindowHandle {
   const std::int64_t* starts;
   int rank;
   int ranks;
+  std::uint32_t id;            ///< Among this rank's windows.
+  std::uint32_t communicator;  ///< Among those of this process.
 };
 
 struct CommHandle {
@@ -66,6 +66,7 @@ struct CommHandle {
   std::uint64_t timeout_ns;
   int team_sizes[kTeams];
   int team_indices[kTeams];
+  std::uint32_t ring_depth;  ///< A power of two.
 };
 
 /// Byte offsets in a communicator's control window.
@@ -73,13 +74,27 @@ struct ControlLayout {
   std::size_t ranks;
 
   static constexpr std::size_t kFailed = 0;
-  static constexpr std::size_t kSignals = 128;
+  static constexpr std::size_t kRingHead = 128;      ///< The entries that have been reserved.
+  static constexpr std::size_t kRingConsumed = 256;  ///< A copy of the proxy's count, which may be old.
+  static constexpr std::size_t kSignals = 384;
 
+  /// A signal's count is the sum of two words: one that kernels add to, and after it one that a copy engine stores.
   WW_HOST_DEVICE constexpr std::size_t signal(std::size_t source, std::size_t slot) const {
-    return kSignals + (source * kSignalSlots + slot) * sizeof(std::uint64_t);
+    return kSignals + (source * kSignalSlots + slot) * 2 * sizeof(std::uint64_t);
+  }
+  WW_HOST_DEVICE constexpr std::size_t engine_signal(std::size_t source, std::size_t slot) const {
+    return signal(source, slot) + sizeof(std::uint64_t);
+  }
+  /// Twice the ring's position after a queue's last entry, plus 1 if that was deferred.
+  WW_HOST_DEVICE constexpr std::size_t posted(std::size_t peer, std::size_t queue) const {
+    return signal(ranks, 0) + (peer * kQueues + queue) * sizeof(std::uint64_t);
+  }
+  /// The ring's position after the queue's last entry that is done.
+  WW_HOST_DEVICE constexpr std::size_t done(std::size_t peer, std::size_t queue) const {
+    return posted(ranks + peer, queue);
   }
   WW_HOST_DEVICE constexpr std::size_t barrier(std::size_t team, std::size_t slot, std::size_t source) const {
-    return signal(ranks, 0) + ((team * kBarrierSlots + slot) * ranks + source) * sizeof(std::uint64_t);
+    return done(ranks, 0) + ((team * kBarrierSlots + slot) * ranks + source) * sizeof(std::uint64_t);
   }
   WW_HOST_DEVICE constexpr std::size_t member(std::size_t team, std::size_t index) const {
     return barrier(kTeams, 0, 0) + (team * ranks + index) * sizeof(std::int32_t);

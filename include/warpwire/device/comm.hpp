@@ -3,6 +3,7 @@
 #include "warpwire/device/mailbox.hpp"
 #include "warpwire/device/wait.hpp"
 #include "warpwire/device/window.hpp"
+#include "warpwire/path.hpp"
 
 namespace warpwire {
 inline namespace WW_TARGET {
@@ -26,6 +27,8 @@ struct Post {
   std::uint32_t message;
 };
 
+class Channel;
+
 /// A communicator as kernels see it. Pass `comm.handle()` for it.
 ///
 /// A call that returns false has recorded an error, which the host will throw; the kernel should then return.
@@ -46,6 +49,12 @@ class DeviceComm {
     return *control().local<std::int32_t>(layout().member(static_cast<int>(team), index));
   }
 
+  /// One of kQueues queues to a local peer, or to this rank. Its calls check these arguments. See channel.hpp.
+  WW_DEVICE Channel channel(int peer, Path path = Path::automatic, int queue = 0) const;
+  /// Flushes all queues to the peer, on all paths.
+  template <class Group>
+  WW_DEVICE bool flush(Group group, int peer) const;
+
   /// Adds `amount` to this rank's counter at a local peer, after all that the group did before.
   template <class Group>
   WW_DEVICE bool signal(Group group, int peer, Signal signal, std::uint64_t amount = 1) const {
@@ -62,8 +71,9 @@ class DeviceComm {
   /// The sum of the signals that have come from `source`; 0, with an error, for a bad source or slot.
   WW_DEVICE std::uint64_t read_signal(int source, Signal signal) const {
     if (!check_signal({"read_signal"}, source, signal)) return 0;
-    // Acquire: pairs with the release in signal().
-    return target::load_acquire<Scope::system>(counter(source, signal));
+    // Acquire: pairs with the release in signal(), and with a copy engine's store.
+    const std::uint64_t* words = counter(source, signal);
+    return target::load_acquire<Scope::system>(words) + target::load_acquire<Scope::system>(words + 1);
   }
 
   template <class Group>
@@ -71,8 +81,8 @@ class DeviceComm {
     const Operation operation{"wait_signal"};
     if (!check_signal(operation, source, signal)) return false;
     std::uint64_t seen = 0;
-    return group.all(group.rank() != 0 ||
-                     waiting::until_at_least<0>(handle_, counter(source, signal), at_least, source, operation, seen));
+    return group.all(group.rank() != 0 || waiting::until_at_least<0, 2>(handle_, counter(source, signal), at_least,
+                                                                        source, operation, seen));
   }
 
   /// Waits, in one thread, for `source` to post at least `epoch` to a mailbox in this rank's memory.
@@ -129,6 +139,8 @@ class DeviceComm {
   }
 
  private:
+  friend class Channel;
+
   // A run-time index would move the whole handle from registers to local memory.
   WW_DEVICE static int of_team(const int (&values)[detail::kTeams], Team team) {
     if (team == Team::world) return values[0];
@@ -153,13 +165,18 @@ class DeviceComm {
     return false;
   }
 
+  WW_DEVICE bool check_slot(Operation operation, Signal signal) const {
+    return check_range(operation, "signal slot {} is not in [0, {})", signal.slot, kSignalSlots);
+  }
+
   WW_DEVICE bool check_signal(Operation operation, int peer, Signal signal) const {
-    if (!check_range(operation, "rank {} is not in [0, {})", peer, size()) ||
-        !check_range(operation, "signal slot {} is not in [0, {})", signal.slot, kSignalSlots)) {
-      return false;
-    }
+    return check_peer(operation, peer) && check_slot(operation, signal);
+  }
+
+  WW_DEVICE bool check_peer(Operation operation, int peer) const {
+    if (!check_range(operation, "rank {} is not in [0, {})", peer, size())) return false;
     if (control().reaches(peer)) return true;
-    record(detail::FaultKind::unsupported, operation, "rank {} is on another node, and signals reach only Team::local",
+    record(detail::FaultKind::unsupported, operation, "rank {} is on another node, and kernels reach only Team::local",
            peer);
     return false;
   }

@@ -18,6 +18,10 @@ struct Thread {
   WW_DEVICE bool all(bool value) const { return value; }
 };
 
+/// For a channel's calls: the lanes of a warp call together, but each for itself, with arguments and a result of its
+/// own. Their posts take one reservation.
+struct Lanes : Thread {};
+
 struct Warp {
   WW_DEVICE int rank() const { return static_cast<int>(static_cast<unsigned>(target::thread_index()) % kWarpSize); }
   WW_DEVICE int size() const { return kWarpSize; }
@@ -32,6 +36,11 @@ struct Warp {
     return target::ballot(!value) == 0;
   }
   WW_DEVICE std::uint32_t shuffle(std::uint32_t value, int lane) const { return target::shuffle(value, lane); }
+  /// The first lane's value.
+  WW_DEVICE std::uint64_t broadcast(std::uint64_t value) const {
+    const std::uint64_t high = shuffle(static_cast<std::uint32_t>(value >> 32), 0);
+    return high << 32 | shuffle(static_cast<std::uint32_t>(value), 0);
+  }
 
   struct Tally {
     int before;  ///< Among the lanes below this one.

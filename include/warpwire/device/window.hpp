@@ -6,12 +6,20 @@
 namespace warpwire {
 inline namespace WW_TARGET {
 
+/// A range of a window. A channel's call says on which rank, and checks it.
+struct Slice {
+  detail::WindowHandle window;
+  std::size_t offset;
+  std::size_t bytes;
+};
+
 /// A window as kernels see it. Pass `window.handle()` for it.
 class DeviceWindow {
  public:
   WW_HOST_DEVICE DeviceWindow(const detail::WindowHandle& handle) : handle_(handle) {}
 
   WW_DEVICE std::size_t nbytes() const { return handle_.nbytes; }
+  WW_DEVICE Slice slice(std::size_t offset, std::size_t bytes) const { return {handle_, offset, bytes}; }
 
   /// Whether `rank` is one of the local team.
   WW_DEVICE bool reaches(int rank) const {

@@ -51,6 +51,11 @@ class Libraries(dict[type, Library]):
         kinds = (_loaded_type("torch", "Tensor"), _loaded_type("cupy", "ndarray"))
         return [self[kind] for kind in kinds if isinstance(kind, type)]
 
+    def ambient_stream(self) -> int:
+        """For a call with no array of the caller's library: the current stream of torch, or else of CuPy, if in use."""
+        own = self._rank.stream
+        return next((stream for library in self.with_streams() if (stream := library.current_stream()) != own), own)
+
     def work_is_done(self) -> None:
         self._loans.end()
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <climits>
 #include <cstring>
 #include <fstream>
@@ -36,6 +37,25 @@ std::shared_ptr<std::byte> allocate_aligned(std::size_t bytes) {
   if (memory == nullptr) throw DriverError("aligned_alloc", describe_errno(ENOMEM), true);
   return {static_cast<std::byte*>(memory), [](std::byte* data) { std::free(data); }};
 }
+
+/// The thread that calls it does the copying.
+class ThreadEngine : public CopyEngine {
+ public:
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) override { std::memmove(to, from, bytes); }
+
+  // Release: pairs with the acquire of a kernel's wait.
+  void store(std::byte* to, std::uint64_t value, std::size_t bytes) override {
+    if (bytes == sizeof value) {
+      std::atomic_ref(*reinterpret_cast<std::uint64_t*>(to)).store(value, std::memory_order_release);
+    } else {
+      std::atomic_ref(*reinterpret_cast<std::uint32_t*>(to))
+          .store(static_cast<std::uint32_t>(value), std::memory_order_release);
+    }
+  }
+
+  void follow(CopyEngine& /*other*/) override {}
+  bool done() noexcept override { return true; }
+};
 
 }  // namespace
 
@@ -75,6 +95,15 @@ PinnedPage CpuBackend::pinned_page() {
 
 void CpuBackend::copy(void* to, const void* from, std::size_t bytes, Stream /*stream*/) {
   std::memmove(to, from, bytes);
+}
+
+void CpuBackend::queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream /*stream*/) {
+  const auto step = [=] { std::memcpy(to, from, bytes); };
+  recording_ ? void(recording_->emplace_back(step)) : step();
+}
+
+std::unique_ptr<CopyEngine> CpuBackend::open_copy_engine(const std::string& /*destination*/) {
+  return std::make_unique<ThreadEngine>();
 }
 
 Graph CpuBackend::capture(Stream /*stream*/, const std::function<void()>& body) {

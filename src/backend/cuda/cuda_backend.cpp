@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "backend/cuda/copy_engine.hpp"
 #include "backend/cuda/memory.hpp"
 #include "backend/cuda/streams.hpp"
 
@@ -69,6 +70,16 @@ class CudaBackend : public Backend {
     synchronize(stream);
     WW_CUDA(cuMemcpyAsync, device_pointer(to), device_pointer(from), bytes, native(stream));
     synchronize(stream);
+  }
+
+  void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) override {
+    const ContextScope scope(gpu_.context());
+    WW_CUDA(cuMemcpyDtoDAsync, device_pointer(to), device_pointer(from), bytes, native(stream));
+    if (stream != *stream_) foreign_work_.note(stream);
+  }
+
+  std::unique_ptr<CopyEngine> open_copy_engine(const std::string& destination) override {
+    return cuda::open_copy_engine(gpu_, destination);
   }
 
   void synchronize(Stream stream) override {

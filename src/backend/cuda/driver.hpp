@@ -11,6 +11,7 @@ namespace warpwire::detail::cuda {
 #define WW_CUDA_FUNCTIONS(X)                \
   X(cuCtxGetCurrent)                        \
   X(cuCtxGetDevice)                         \
+  X(cuCtxGetStreamPriorityRange)            \
   X(cuCtxSetCurrent)                        \
   X(cuDeviceGet)                            \
   X(cuDeviceGetAttribute)                   \
@@ -54,6 +55,7 @@ namespace warpwire::detail::cuda {
   X(cuMemSetAccess)                         \
   X(cuMemUnmap)                             \
   X(cuMemcpyAsync)                          \
+  X(cuMemcpyDtoDAsync)                      \
   X(cuMemsetD8Async)                        \
   X(cuModuleEnumerateFunctions)             \
   X(cuModuleGetFunction)                    \
@@ -62,12 +64,15 @@ namespace warpwire::detail::cuda {
   X(cuPointerGetAttribute)                  \
   X(cuStreamBeginCapture)                   \
   X(cuStreamCreate)                         \
+  X(cuStreamCreateWithPriority)             \
   X(cuStreamDestroy)                        \
   X(cuStreamEndCapture)                     \
   X(cuStreamIsCapturing)                    \
   X(cuStreamQuery)                          \
   X(cuStreamSynchronize)                    \
   X(cuStreamWaitEvent)                      \
+  X(cuStreamWriteValue32)                   \
+  X(cuStreamWriteValue64)                   \
   X(cuThreadExchangeStreamCaptureMode)
 
 struct Driver {

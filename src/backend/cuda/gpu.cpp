@@ -98,7 +98,7 @@ std::optional<CUfunction> Gpu::function(const Program& program, const char* kern
 
 PinnedPage Gpu::pinned_page() {
   // A whole number of pages on hosts whose pages are 64 KiB.
-  constexpr std::size_t kSlabBytes = 64 * PinnedPage::kBytes;
+  constexpr std::size_t kSlabBytes = 16 * PinnedPage::kBytes;
   const ContextScope scope(context_);
   const std::lock_guard lock(mutex_);
   if (spare_pages_.empty()) {

@@ -64,6 +64,20 @@ WW_DEVICE void store_release(std::uint64_t* word, std::uint64_t value) {
   WW_SCOPED_ASM(kScope, "st.release", ".global.u64 [%0], %1;", : "l"(word), "l"(value) : "memory")
 }
 template <Scope kScope>
+WW_DEVICE void store_relaxed(std::uint64_t* word, std::uint64_t value) {
+  WW_SCOPED_ASM(kScope, "st.relaxed", ".global.u64 [%0], %1;", : "l"(word), "l"(value) : "memory")
+}
+template <Scope kScope>
+WW_DEVICE std::uint64_t fetch_add_relaxed(std::uint64_t* word, std::uint64_t value) {
+  std::uint64_t old;
+  WW_SCOPED_ASM(kScope, "atom.relaxed", ".global.add.u64 %0, [%1], %2;", "=l"(old) : "l"(word), "l"(value) : "memory")
+  return old;
+}
+template <Scope kScope>
+WW_DEVICE void raise_relaxed(std::uint64_t* word, std::uint64_t value) {
+  WW_SCOPED_ASM(kScope, "red.relaxed", ".global.max.u64 [%0], %1;", : "l"(word), "l"(value) : "memory")
+}
+template <Scope kScope>
 WW_DEVICE void add_release(std::uint64_t* word, std::uint64_t value) {
   WW_SCOPED_ASM(kScope, "red.release", ".global.add.u64 [%0], %1;", : "l"(word), "l"(value) : "memory")
 }

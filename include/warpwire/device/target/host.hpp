@@ -39,6 +39,21 @@ void store_release(T* word, T value) {
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 template <Scope, class T>
+void store_relaxed(T* word, T value) {
+  __atomic_store_n(word, value, __ATOMIC_RELAXED);
+}
+template <Scope, class T>
+T fetch_add_relaxed(T* word, T value) {
+  return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+}
+/// Makes the word at least `value`.
+template <Scope, class T>
+void raise_relaxed(T* word, T value) {
+  T old = __atomic_load_n(word, __ATOMIC_RELAXED);
+  while (old < value && !__atomic_compare_exchange_n(word, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+}
+template <Scope, class T>
 void add_release(T* word, T value) {
   __atomic_fetch_add(word, value, __ATOMIC_RELEASE);
 }

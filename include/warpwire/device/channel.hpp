@@ -1,0 +1,203 @@
+#pragma once
+
+#include <cstring>
+
+#include "warpwire/device/comm.hpp"
+#include "warpwire/device/copy.hpp"
+#include "warpwire/device/proxy_queue.hpp"
+
+namespace warpwire {
+inline namespace WW_TARGET {
+
+struct PostOptions {
+  /// The peer's counter for this rank grows by 1 once this transfer and the queue's earlier ones are done.
+  Signal remote_signal{detail::kNoSlot};
+  /// So does this rank's counter for itself. The local memory may then be reused, or after a get be read.
+  Signal local_signal{detail::kNoSlot};
+  /// It may wait for the queue's next commit, flush or post that is not deferred, and go in one batch with others.
+  bool deferred = false;
+};
+
+/// What `flush_async` returns and `wait` takes.
+struct Ticket {
+  std::uint64_t position;  ///< 0 in a thread that has nothing to wait for.
+  bool valid;
+};
+
+/// A queue to a peer on one path, from `DeviceComm::channel`. Any number of groups may use one at once.
+///
+/// A `Thread`, `Warp` or `Block` makes one transfer, with the same arguments in each thread; with `Lanes`, each lane
+/// makes its own. Transfers are not ordered among themselves, and the two ranges of one may not overlap. A call that
+/// returns false has recorded an error.
+class Channel {
+ public:
+  /// Copies a range of this rank's memory to one of the same size at the peer.
+  template <class Group>
+  WW_DEVICE bool put(Group group, Slice to, Slice from, PostOptions options = {}) const {
+    return transfer(group, {"put"}, detail::Verb::put, to, from, options);
+  }
+  template <class Group>
+  WW_DEVICE bool put(Group group, Slice to, Slice from, Signal remote_signal) const {
+    return put(group, to, from, PostOptions{.remote_signal = remote_signal});
+  }
+
+  /// Copies a range at the peer to one of this rank's, which may be read after a flush or a local signal.
+  template <class Group>
+  WW_DEVICE bool get(Group group, Slice to, Slice from, PostOptions options = {}) const {
+    return transfer(group, {"get"}, detail::Verb::get, from, to, options);
+  }
+
+  /// Writes a value of 4 or 8 bytes to a range of that size and alignment at the peer.
+  template <class Group, class T>
+  WW_DEVICE bool put_value(Group group, Slice to, T value, PostOptions options = {}) const {
+    static_assert(std::is_trivially_copyable_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
+    using Word = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+    const Operation operation{"put_value"};
+    const bool ok = check(operation, options) && check_slice(operation, to) && check_word(operation, to, sizeof(T));
+    Word word;
+    memcpy(&word, &value, sizeof word);
+    detail::Request request = request_for(detail::Verb::put_value, options);
+    request.remote = {to.window.id, to.offset};
+    request.bytes = sizeof word;
+    request.value = word;
+    return issue(group, ok, request, [&] {
+      if (group.rank() == 0) *DeviceWindow(to.window).peer<Word>(peer_, to.offset) = word;
+    });
+  }
+
+  /// Adds `amount` to the peer's counter for this rank, once all before it in the queue is done.
+  template <class Group>
+  WW_DEVICE bool signal(Group group, Signal signal, std::uint64_t amount = 1) const {
+    detail::Request request = request_for(detail::Verb::signal, {.remote_signal = signal});
+    request.value = amount;
+    return issue(group, check({"signal"}, {}) && comm_.check_signal({"signal"}, peer_, signal), request, [] {});
+  }
+
+  /// Starts the queue's deferred posts.
+  template <class Group>
+  WW_DEVICE bool commit(Group group) const {
+    return issue(group, check({"commit"}, {}), request_for(detail::Verb::commit, {}), [] {});
+  }
+
+  /// Commits, and waits for the posts that came before it on the queue. Their sources may then be reused, and what
+  /// they got may be read. It does not say that the peer sees a put; a signal does.
+  template <class Group>
+  WW_DEVICE bool flush(Group group) const {
+    return wait(group, flush_async(group));
+  }
+
+  /// The first half of a flush.
+  template <class Group>
+  WW_DEVICE Ticket flush_async(Group group) const {
+    const bool ok = check({"flush"}, {});
+    group.sync();
+    const posting::Backlog backlog = ok && by_engine() && group.rank() == 0 ? queue().backlog() : posting::Backlog{};
+    const bool posted = queue().post(group, backlog.needs_commit, request_for(detail::Verb::commit, {}));
+    return {backlog.end, group.all(ok && posted)};
+  }
+
+  template <class Group>
+  WW_DEVICE bool wait(Group group, Ticket ticket) const {
+    return group.all(ticket.valid && (ticket.position == 0 || queue().await(ticket.position)));
+  }
+
+ private:
+  friend class DeviceComm;
+
+  WW_DEVICE Channel(const DeviceComm& comm, int peer, Path path, int queue)
+      : comm_(comm), peer_(peer), path_(path), queue_(queue) {}
+
+  WW_DEVICE bool by_engine() const { return path_ == Path::copy_engine; }
+  WW_DEVICE posting::ProxyQueue queue() const { return {comm_.handle_, peer_, queue_}; }
+
+  WW_DEVICE detail::Request request_for(detail::Verb verb, PostOptions options) const {
+    return {verb, options.deferred, peer_, queue_, options.remote_signal.slot, options.local_signal.slot, {}, {}, 0, 0};
+  }
+
+  template <class Group>
+  WW_DEVICE bool transfer(Group group, Operation operation, detail::Verb verb, Slice remote, Slice local,
+                          PostOptions options) const {
+    bool ok = check(operation, options) && check_slice(operation, remote) && check_slice(operation, local);
+    if (ok && remote.bytes != local.bytes) {
+      comm_.fail(operation, "the peer's range has {} bytes, but this rank's has {}", remote.bytes, local.bytes);
+      ok = false;
+    }
+    detail::Request request = request_for(verb, options);
+    request.remote = {remote.window.id, remote.offset};
+    request.local = {local.window.id, local.offset};
+    request.bytes = local.bytes;
+    return issue(group, ok, request, [&] {
+      std::byte* theirs = DeviceWindow(remote.window).peer(peer_, remote.offset);
+      std::byte* mine = DeviceWindow(local.window).local(local.offset);
+      const bool outward = verb == detail::Verb::put;
+      copying::copy_bytes(group, outward ? theirs : mine, outward ? mine : theirs, local.bytes);
+    });
+  }
+
+  /// Hands the request to the engine, or on the direct path runs `move` and adds to the signals.
+  template <class Group, class Move>
+  WW_DEVICE bool issue(Group group, bool ok, const detail::Request& request, Move move) const {
+    group.sync();
+    // Lanes may differ in their paths, and all take part in the reservation.
+    const bool posted = queue().post(group, ok && by_engine() && group.rank() == 0, request);
+    if (!ok || by_engine()) return group.all(ok && posted);
+    move();
+    if (request.remote_slot != detail::kNoSlot) {
+      comm_.signal(group, peer_, {request.remote_slot}, request.verb == detail::Verb::signal ? request.value : 1);
+    }
+    if (request.local_slot != detail::kNoSlot) comm_.signal(group, comm_.rank(), {request.local_slot});
+    return true;
+  }
+
+  WW_DEVICE bool check(Operation operation, PostOptions options) const {
+    if (!comm_.check_peer(operation, peer_) ||
+        !comm_.check_range(operation, "queue {} is not in [0, {})", queue_, kQueues)) {
+      return false;
+    }
+    if (path_ != Path::automatic && path_ != Path::direct && !by_engine()) {
+      comm_.record(detail::FaultKind::unsupported, operation, "this build has only Path::direct and Path::copy_engine");
+      return false;
+    }
+    const auto check_slot = [&](Signal signal) {
+      return signal.slot == detail::kNoSlot || comm_.check_slot(operation, signal);
+    };
+    return check_slot(options.remote_signal) && check_slot(options.local_signal);
+  }
+
+  WW_DEVICE bool check_slice(Operation operation, const Slice& slice) const {
+    if (slice.window.communicator != comm_.handle_.control.communicator) {
+      comm_.fail(operation, "a window of {} bytes belongs to another communicator", slice.window.nbytes);
+      return false;
+    }
+    if (slice.offset <= slice.window.nbytes && slice.bytes <= slice.window.nbytes - slice.offset) return true;
+    comm_.fail(operation, "{} bytes at offset {} do not lie in a window of {}", slice.bytes, slice.offset,
+               slice.window.nbytes);
+    return false;
+  }
+
+  WW_DEVICE bool check_word(Operation operation, const Slice& slice, std::size_t bytes) const {
+    const auto address = reinterpret_cast<std::uintptr_t>(DeviceWindow(slice.window).peer(peer_, slice.offset));
+    if (slice.bytes == bytes && address % bytes == 0) return true;
+    comm_.fail(operation, "a value of {} bytes needs a range of that size and alignment, not {} bytes at offset {}",
+               bytes, slice.bytes, slice.offset);
+    return false;
+  }
+
+  DeviceComm comm_;
+  int peer_;
+  Path path_;
+  int queue_;
+};
+
+WW_DEVICE Channel DeviceComm::channel(int peer, Path path, int queue) const { return {*this, peer, path, queue}; }
+
+template <class Group>
+WW_DEVICE bool DeviceComm::flush(Group group, int peer) const {
+  bool ok = true;
+  WW_NO_UNROLL
+  for (int queue = 0; queue < kQueues; ++queue) ok = channel(peer, Path::copy_engine, queue).flush(group) && ok;
+  return ok;
+}
+
+}  // namespace WW_TARGET
+}  // namespace warpwire

@@ -1,0 +1,115 @@
+#include "proxy/engine_path.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "comm/window_memory.hpp"
+
+namespace warpwire::detail {
+namespace {
+
+// Deferred posts do not wait for a commit beyond this many, which bounds the proxy's memory.
+constexpr std::size_t kMostInBatch = 4096;
+
+}  // namespace
+
+void EnginePath::check(const Request& request) const {
+  const auto is_slot = [](int slot) { return slot == kNoSlot || (slot >= 0 && slot < kSignalSlots); };
+  const bool is_word = request.bytes == 4 || request.bytes == 8;
+  if (request.verb <= Verb::commit && request.peer < comm_.size() &&
+      comm_.control().address_of(request.peer) != nullptr && request.queue < kQueues && is_slot(request.remote_slot) &&
+      is_slot(request.local_slot) && (request.verb != Verb::put_value || is_word)) {
+    return;
+  }
+  throw InvalidArgument(fmt::format("Rank {}'s proxy got a damaged request: verb {}, peer {}, queue {}, {} bytes.",
+                                    comm_.rank(), static_cast<int>(request.verb), request.peer, request.queue,
+                                    request.bytes));
+}
+
+std::byte* EnginePath::address_of(WindowPlace place, std::uint64_t bytes, int rank) const {
+  const auto memory = comm_.windows().with_id(place.window);
+  if (!memory) throw InvalidArgument(fmt::format("A kernel on rank {} used a window that is closed.", comm_.rank()));
+  const std::uint64_t nbytes = memory->handle.nbytes;
+  if (place.offset > nbytes || bytes > nbytes - place.offset) {
+    throw InvalidArgument(fmt::format("Rank {}'s proxy: {} bytes at offset {} do not lie in a window of {}.",
+                                      comm_.rank(), bytes, place.offset, nbytes));
+  }
+  // The reclaimer keeps the memory for as long as the proxy is busy.
+  return memory->address_of(rank) + place.offset;
+}
+
+void EnginePath::add(const Request& request, std::uint64_t end) {
+  check(request);
+  Batch& batch = batches_[{request.peer, request.queue}];
+  if (request.verb == Verb::put_value) {
+    batch.stores.push_back({address_of(request.remote, request.bytes, request.peer), request.value, request.bytes});
+  } else if ((request.verb == Verb::put || request.verb == Verb::get) && request.bytes != 0) {
+    std::byte* theirs = address_of(request.remote, request.bytes, request.peer);
+    std::byte* mine = address_of(request.local, request.bytes, comm_.rank());
+    const Copy copy = request.verb == Verb::put
+                          ? Copy{theirs, mine, request.bytes, {request.remote.window, request.local.window}}
+                          : Copy{mine, theirs, request.bytes, {request.local.window, request.remote.window}};
+    Copy* last = batch.copies.empty() || batch.last_verb != request.verb ? nullptr : &batch.copies.back();
+    if (last != nullptr && last->windows == copy.windows && last->to + last->bytes == copy.to &&
+        last->from + last->bytes == copy.from) {
+      last->bytes += copy.bytes;
+    } else {
+      batch.copies.push_back(copy);
+    }
+    batch.last_verb = request.verb;
+  }
+  if (request.remote_slot != kNoSlot) {
+    batch.remote_signals[request.remote_slot] += request.verb == Verb::signal ? request.value : 1;
+  }
+  if (request.local_slot != kNoSlot) ++batch.local_signals[request.local_slot];
+  batch.end = end;
+  batch.committed |= !request.deferred || batch.copies.size() + batch.stores.size() >= kMostInBatch;
+}
+
+void EnginePath::submit(bool all) {
+  for (auto it = batches_.begin(); it != batches_.end();) {
+    if (!all && !it->second.committed) {
+      ++it;
+      continue;
+    }
+    start(it->first.first, it->first.second, it->second);
+    it = batches_.erase(it);
+  }
+}
+
+void EnginePath::start(int peer, int queue, const Batch& batch) {
+  CopyEngine& engine = engine_to(peer);
+  for (const Copy& copy : batch.copies) engine.copy(copy.to, copy.from, copy.bytes);
+  for (const Store& store : batch.stores) engine.store(store.to, store.value, store.bytes);
+  add_signals(peer, batch.remote_signals);
+  if (!batch.local_signals.empty()) {
+    if (CopyEngine& own = engine_to(comm_.rank()); &own != &engine) own.follow(engine);
+    add_signals(comm_.rank(), batch.local_signals);
+  }
+  const ControlLayout layout{static_cast<std::size_t>(comm_.size())};
+  engine.store(comm_.control().local() + layout.done(peer, queue), batch.end, sizeof batch.end);
+}
+
+void EnginePath::add_signals(int rank, const std::map<int, std::uint64_t>& amounts) {
+  const ControlLayout layout{static_cast<std::size_t>(comm_.size())};
+  for (const auto& [slot, amount] : amounts) {
+    const std::uint64_t total = totals_[{rank, slot}] += amount;
+    engine_to(rank).store(comm_.control().address_of(rank) + layout.engine_signal(comm_.rank(), slot), total,
+                          sizeof total);
+  }
+}
+
+CopyEngine& EnginePath::engine_to(int rank) {
+  const std::string& destination = comm_.membership().members[rank].device;
+  auto found = engines_.find(destination);
+  if (found == engines_.end())
+    found = engines_.emplace(destination, comm_.backend().open_copy_engine(destination)).first;
+  return *found->second;
+}
+
+bool EnginePath::done() {
+  return batches_.empty() && std::ranges::all_of(engines_, [](const auto& entry) { return entry.second->done(); });
+}
+
+}  // namespace warpwire::detail
