@@ -1,9 +1,11 @@
-foreach(example 01_windows 02_signals 03_moe_layer 04_missing_rank)
+set(with_kernels 02_signals 03_moe_layer 05_barrier 06_direct_put 07_all_reduce 08_all_gather)
+
+foreach(example 01_windows 04_missing_rank ${with_kernels})
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE warpwire::warpwire)
 endforeach()
 
-foreach(example 01_windows 02_signals 03_moe_layer)
+foreach(example 01_windows ${with_kernels})
   add_test(NAME example_${example} COMMAND warpwire_cli run -n 4 -- $<TARGET_FILE:${example}>)
 endforeach()
 add_test(NAME example_01_windows_on_two_nodes COMMAND warpwire_cli run -n 4 --nodes 2 -- $<TARGET_FILE:01_windows>)
@@ -11,7 +13,7 @@ add_test(NAME example_04_missing_rank COMMAND 04_missing_rank)
 
 if(WARPWIRE_WITH_CUDA)
   # The examples that have kernels, once more for the GPU.
-  foreach(example 02_signals 03_moe_layer)
+  foreach(example ${with_kernels})
     configure_file(${example}.cpp ${example}.cu COPYONLY)
     add_executable(${example}_cuda ${CMAKE_CURRENT_BINARY_DIR}/${example}.cu)
     target_compile_options(${example}_cuda PRIVATE -std=c++20 ${WARPWIRE_GENCODE})
