@@ -1,5 +1,7 @@
 # The benchmark is a library, since the baselines and the tests use it too.
 add_library(warpwire_bench STATIC
+  bench/channel_bench.cpp
+  bench/channel_report.cpp
   bench/config.cpp
   bench/exchange_rig.cpp
   bench/floor.cpp

@@ -1,7 +1,8 @@
-// `warpwire bench moe`: checks the request, starts the ranks and prints rank 0's report.
+// `warpwire bench`: checks the request, starts the ranks and prints rank 0's report.
 #include <fmt/format.h>
 
 #include <filesystem>
+#include <functional>
 
 #include "base/system.hpp"
 #include "bench/moe_bench.hpp"
@@ -12,58 +13,94 @@
 namespace warpwire::cli {
 namespace {
 
-constexpr int kDefaultRanks = 8;
+/// The ranks of one benchmark.
+class Job {
+ public:
+  Job(const BenchFlags& flags, int default_size)
+      : flags_(flags), launched_(launched_ranks()), size_(launched_.value_or(flags.ranks.value_or(default_size))) {
+    if (size_ < 1 || size_ > kMaxRanks) throw WrongCall(fmt::format("ranks={} is not in [1, {}].", size_, kMaxRanks));
+    checking([&] { detail::pretended_node(0, size_, flags.nodes); });
+  }
 
-/// How many ranks a launcher has started, if this process is to be one of them.
-std::optional<int> launched_ranks(const BenchMoeCommand& command) {
-  if (!detail::started_by_launcher()) return std::nullopt;
-  const int size = detail::place_from_environment().size;
-  const bool nodes_given = command.nodes == 1 || detail::setting("WARPWIRE_NODE");
-  const bool same = !command.threads && nodes_given && command.ranks.value_or(size) == size;
-  // A shell inside a job of one task is no rank.
-  if (size == 1 && !(same && detail::setting("WARPWIRE_ID"))) return std::nullopt;
-  if (same) return size;
-  throw WrongCall(
-      fmt::format("a launcher has started {} ranks already. Leave out --ranks, --nodes and --threads.", size));
-}
+  static void checking(const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const InvalidArgument& error) {
+      throw WrongCall(error.what());
+    }
+  }
+
+  int size() const { return size_; }
+  bool starts_processes() const { return !flags_.threads && !launched_; }
+
+  /// `measure(comm)` gives a report.
+  template <class Measure>
+  ExitStatus run(std::vector<std::string> arguments, const Measure& measure) const {
+    if (starts_processes()) {
+      arguments[0] = std::filesystem::read_symlink("/proc/self/exe");
+      return RunCommand{size_, flags_.nodes, std::move(arguments)}.execute();
+    }
+    ExitStatus status = kSuccess;
+    const auto run_rank = [&](Communicator& comm) {
+      const auto report = measure(comm);
+      if (comm.rank() != 0) return;
+      fmt::print("{}", flags_.json ? bench::as_json(report) : bench::as_table(report));
+      if (std::fflush(stdout) != 0) detail::throw_system_error("Writing the report");
+      if (!report.verified()) status = kFailedRun;
+    };
+    if (flags_.threads) {
+      // Threads that share a GPU each need a hardware queue.
+      setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+      spawn(run_rank, size_, {.backend = flags_.backend, .nodes = flags_.nodes});
+    } else {
+      Communicator comm = Communicator::from_env({.backend = flags_.backend});
+      run_rank(comm);
+    }
+    return status;
+  }
+
+ private:
+  /// How many ranks a launcher has started, if this process is to be one of them.
+  std::optional<int> launched_ranks() const {
+    if (!detail::started_by_launcher()) return std::nullopt;
+    const int size = detail::place_from_environment().size;
+    const bool nodes_given = flags_.nodes == 1 || detail::setting("WARPWIRE_NODE");
+    const bool same = !flags_.threads && nodes_given && flags_.ranks.value_or(size) == size;
+    // A shell inside a job of one task is no rank.
+    if (size == 1 && !(same && detail::setting("WARPWIRE_ID"))) return std::nullopt;
+    if (same) return size;
+    throw WrongCall(
+        fmt::format("a launcher has started {} ranks already. Leave out --ranks, --nodes and --threads.", size));
+  }
+
+  const BenchFlags& flags_;
+  std::optional<int> launched_;
+  int size_;
+};
 
 }  // namespace
 
 ExitStatus BenchMoeCommand::execute(std::vector<std::string> arguments) const {
-  const std::optional<int> launched = launched_ranks(*this);
-  const int size = launched.value_or(ranks.value_or(kDefaultRanks));
+  const Job job(flags, 8);
   bench::Config config;
-  try {
-    config = bench::resolve(request, size);
-    detail::pretended_node(0, size, nodes);
-  } catch (const InvalidArgument& error) {
-    throw WrongCall(error.what());
+  Job::checking([&] { config = bench::resolve(request, job.size()); });
+  if (job.starts_processes() && !request.routing_file.empty() &&
+      !std::filesystem::is_regular_file(request.routing_file)) {
+    throw WrongCall(fmt::format("every rank reads {}, so it must be a regular file. Save it, or pass --threads.",
+                                request.routing_file));
   }
+  return job.run(std::move(arguments), [&](Communicator& comm) { return bench::run_moe_benchmark(comm, config); });
+}
 
-  ExitStatus status = kSuccess;
-  const auto run_rank = [&](Communicator& comm) {
-    const bench::Report report = bench::run_moe_benchmark(comm, config);
-    if (comm.rank() != 0) return;
-    fmt::print("{}", json ? bench::as_json(report) : bench::as_table(report));
-    if (std::fflush(stdout) != 0) detail::throw_system_error("Writing the report");
-    if (!report.verified()) status = kFailedRun;
-  };
-  if (threads) {
-    // Threads that share a GPU each need a hardware queue.
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-    spawn(run_rank, size, {.backend = backend, .nodes = nodes});
-  } else if (launched) {
-    Communicator comm = Communicator::from_env({.backend = backend});
-    run_rank(comm);
-  } else {
-    if (!request.routing_file.empty() && !std::filesystem::is_regular_file(request.routing_file)) {
-      throw WrongCall(fmt::format("every rank reads {}, so it must be a regular file. Save it, or pass --threads.",
-                                  request.routing_file));
-    }
-    arguments[0] = std::filesystem::read_symlink("/proc/self/exe");
-    status = RunCommand{size, nodes, std::move(arguments)}.execute();
+ExitStatus BenchChannelCommand::execute(std::vector<std::string> arguments) const {
+  const bool is_barrier = request.manner.primitive == bench::Primitive::barrier;
+  const Job job(flags, is_barrier ? 8 : 2);
+  if (!is_barrier && job.size() < 2) throw WrongCall("transfers need at least 2 ranks, but there is 1.");
+  if (request.min_bytes > request.max_bytes) {
+    throw WrongCall(
+        fmt::format("--min-bytes is {}, but --max-bytes is only {}.", request.min_bytes, request.max_bytes));
   }
-  return status;
+  return job.run(std::move(arguments), [&](Communicator& comm) { return bench::run_channel_benchmark(comm, request); });
 }
 
 }  // namespace warpwire::cli

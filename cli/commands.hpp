@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/channel_bench.hpp"
 #include "bench/config.hpp"
 
 namespace warpwire::cli {
@@ -24,15 +25,27 @@ struct RunCommand {
   ExitStatus execute() const;
 };
 
-struct BenchMoeCommand {
+/// What every benchmark takes.
+struct BenchFlags {
   std::string backend = "auto";
   std::optional<int> ranks;
   int nodes = 1;
   bool threads = false;
   bool json = false;
+};
+
+struct BenchMoeCommand {
+  BenchFlags flags;
   bench::Request request;
 
   /// `arguments` is the program's own command line, with which it starts its ranks.
+  ExitStatus execute(std::vector<std::string> arguments) const;
+};
+
+struct BenchChannelCommand {
+  BenchFlags flags;
+  bench::ChannelRequest request;
+
   ExitStatus execute(std::vector<std::string> arguments) const;
 };
 

@@ -12,13 +12,73 @@ CLI::Option* add_optional(CLI::App& app, const std::string& name, std::optional<
   return app.add_option_function<T>(name, [&value](const T& given) { value = given; }, help);
 }
 
+/// An option whose words stand for values.
+template <class T>
+void add_choice(CLI::App& app, const std::string& name, T& value, const std::map<std::string, T>& words,
+                const std::string& help) {
+  app.add_option(name, help)->check(CLI::IsMember(words))->each([&value, words](const std::string& word) {
+    value = words.at(word);
+  });
+}
+
+void describe(CLI::App& app, BenchFlags& flags) {
+  app.add_option("--backend", flags.backend, "By default a GPU, if there is one")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda", "hip"}));
+  add_optional(app, "--ranks", flags.ranks, "How many to start; by default the launcher's, or 8, or 2 for put and get");
+  app.add_option("--nodes", flags.nodes, "Pretended nodes to deal the ranks into");
+  app.add_flag("--threads", flags.threads, "Ranks are threads, not processes");
+  app.add_flag("--json", flags.json, "Prints one JSON object");
+}
+
+void describe(CLI::App& app, BenchChannelCommand& command, bench::Primitive primitive) {
+  using bench::Callers;
+  constexpr int kMostRepeats = 1'000'000;
+  bench::ChannelRequest& request = command.request;
+  bench::Manner& manner = request.manner;
+  app.preparse_callback([&manner, primitive](std::size_t) { manner.primitive = primitive; });
+  describe(app, command.flags);
+  add_choice(app, "-s,--scope", manner.callers,
+             {{"thread", Callers::thread}, {"warp", Callers::warp}, {"block", Callers::block}},
+             "Who makes each call; by default a block");
+  add_optional(app, "-n,--iterations", request.iterations, "Calls in a timing")->check(CLI::Range(1, kMostRepeats));
+  app.add_option("-w,--warm-up", request.warm_up, "Calls before it")
+      ->check(CLI::Range(0, kMostRepeats))
+      ->capture_default_str();
+  if (primitive == bench::Primitive::barrier) return;
+
+  add_choice(app, "-t,--path", manner.path,
+             {{"direct", Path::direct},
+              {"lsa", Path::direct},
+              {"copy_engine", Path::copy_engine},
+              {"sdma", Path::copy_engine},
+              {"network", Path::network},
+              {"ibgda", Path::network}},
+             "By default direct");
+  add_choice(app, "-C,--completion", manner.by_signal, {{"quiet", false}, {"signal", true}},
+             "By a flush, which is the default, or by a signal");
+  const auto add_size = [&](const std::string& name, std::size_t& bytes, const std::string& help) {
+    app.add_option(name, bytes, help)
+        ->transform(CLI::AsSizeValue(false))
+        ->check(CLI::Range(std::size_t{1}, bench::kMostTransferBytes))
+        ->capture_default_str();
+  };
+  add_size("-b,--min-bytes", request.min_bytes, "The first size, such as 8, 64K or 8M");
+  add_size("-e,--max-bytes", request.max_bytes, "No size is larger");
+  app.add_option("-f,--factor", request.factor, "From one size to the next")
+      ->check(CLI::Range(2, 1 << 30))
+      ->capture_default_str();
+  app.add_flag("-a,--one-commit", manner.one_commit, "Defers the posts of a batch, and commits once");
+  app.add_option("-A,--operations", manner.parts, "Operations in a transfer")
+      ->check(CLI::Range(1, 1 << 16))
+      ->capture_default_str();
+  add_optional(app, "--blocks", request.blocks,
+               "For bandwidth, at most so many; by default the rank's share, or 1 on a copy engine")
+      ->check(CLI::Range(1, bench::kMostTransferBlocks));
+}
+
 void describe(CLI::App& app, BenchMoeCommand& command) {
   bench::Request& request = command.request;
-  app.add_option("--backend", command.backend, "By default a GPU, if there is one")
-      ->check(CLI::IsMember({"auto", "cpu", "cuda", "hip"}));
-  add_optional(app, "--ranks", command.ranks, "How many ranks to start; by default 8, or those of the launcher");
-  app.add_option("--nodes", command.nodes, "Pretended nodes to deal the ranks into");
-  app.add_flag("--threads", command.threads, "Ranks are threads, not processes");
+  describe(app, command.flags);
   app.add_option("--model", request.model, "Sets the experts, top-k and hidden size")
       ->check(CLI::IsMember(bench::model_names()))
       ->capture_default_str();
@@ -34,7 +94,6 @@ void describe(CLI::App& app, BenchMoeCommand& command) {
   app.add_option("--routing", request.routing_file, "Replays a router log in JSON Lines, in place of uniform routing")
       ->type_name("FILE")
       ->check([](const std::string& path) { return path.empty() ? "the file's name is empty" : ""; });
-  app.add_flag("--json", command.json, "Prints one JSON object");
 }
 
 void describe(CLI::App& app, RunCommand& command) {
@@ -48,10 +107,16 @@ int run_program(std::vector<std::string> arguments) {
   app.set_version_flag("--version", "warpwire " WW_VERSION);
   app.require_subcommand(1);
   BenchMoeCommand bench_moe;
+  BenchChannelCommand bench_channel;
   RunCommand run;
   CLI::App* bench_app =
       app.add_subcommand("bench", "Measures an operation, and checks its results")->require_subcommand(1);
   describe(*bench_app->add_subcommand("moe", "Dispatch and combine, beside the floor for the same bytes"), bench_moe);
+  describe(*bench_app->add_subcommand("put", "A channel's put: latency and bandwidth by size"), bench_channel,
+           bench::Primitive::put);
+  describe(*bench_app->add_subcommand("get", "The same for its get"), bench_channel, bench::Primitive::get);
+  describe(*bench_app->add_subcommand("barrier", "A barrier inside a kernel"), bench_channel,
+           bench::Primitive::barrier);
   CLI::App* run_app = app.add_subcommand("run", "Starts ranks on this machine, and ends them all when one fails");
   describe(*run_app, run);
 
@@ -67,7 +132,9 @@ int run_program(std::vector<std::string> arguments) {
     return app.exit(error) == 0 ? kSuccess : kWrongCall;
   }
   if (has_command) run.command.assign(dashes + 1, arguments.end());
-  return run_app->parsed() ? run.execute() : bench_moe.execute(std::move(arguments));
+  if (run_app->parsed()) return run.execute();
+  if (bench_app->got_subcommand("moe")) return bench_moe.execute(std::move(arguments));
+  return bench_channel.execute(std::move(arguments));
 }
 
 }  // namespace

@@ -63,6 +63,50 @@ TEST(BenchMoe, EveryPresetAndDtypeIsExact) {
   }
 }
 
+TEST(BenchChannel, EveryPathAndCompletionIsExactAtEachSize) {
+  for (const char* verb : {"put", "get"}) {
+    for (const auto& [path, name] : {std::pair("lsa", "direct"), {"sdma", "copy_engine"}}) {
+      for (const char* manner : {"-Cquiet", "-Csignal", "-aCsignal", "-aA3"}) {
+        const Outcome outcome =
+            run_warpwire({"bench", verb, "--backend=cpu", "--threads", "--json", "-t", path, manner, "-s", "warp", "-b",
+                          "7",     "-e", "100K",          "-f",        "100",    "-n", "3",  "-w",   "1"});
+        ASSERT_EQ(outcome.status, 0) << verb << ' ' << path << ' ' << manner << ": " << outcome.err;
+        const auto report = nlohmann::json::parse(outcome.out);
+        EXPECT_EQ(report.at("path"), name);
+        ASSERT_EQ(report.at("results").size(), 3);
+        EXPECT_EQ(report["results"][2].at("bytes"), 70000);
+        EXPECT_GT(report["results"][2].at("gigabytes_per_second"), 0);
+        for (const auto& result : report["results"]) EXPECT_EQ(result.at("verified"), true);
+      }
+    }
+  }
+}
+
+TEST(BenchChannel, ProcessesPrintATable) {
+  const Outcome barrier = run_warpwire({"bench", "barrier", "--backend=cpu", "--ranks=3", "-n", "20"});
+  EXPECT_EQ(barrier.status, 0) << barrier.err;
+  expect_mentions(barrier.out, {"barrier by a block", "3 ranks", "exact"});
+  const Outcome put =
+      run_warpwire({"bench", "put", "--backend=cpu", "--ranks=3", "-C", "signal", "-e", "8", "-n", "5"});
+  EXPECT_EQ(put.status, 0) << put.err;
+  expect_mentions(put.out, {"half of a put and its answer", "exact"});
+}
+
+TEST(BenchChannel, AWrongCallGivesTheValues) {
+  for (const auto& [flag, phrase] : {std::pair("-b1G", "1073741824"),
+                                     {"-e2G", "2147483648"},
+                                     {"-f1", "--factor"},
+                                     {"-tpcie", "pcie"},
+                                     {"--ranks=1", "2 ranks"}}) {
+    const Outcome outcome = run_warpwire({"bench", "put", "--backend=cpu", flag});
+    EXPECT_EQ(outcome.status, 2) << flag;
+    expect_mentions(outcome.err, {phrase});
+  }
+  const Outcome network = run_warpwire({"bench", "get", "--backend=cpu", "--threads", "-t", "ibgda"});
+  EXPECT_EQ(network.status, 1);
+  expect_mentions(network.err, {"Path::copy_engine"});
+}
+
 TEST(BenchMoe, ItsCheckFindsOneWrongBit) {
   on_ranks(1, [](Communicator& comm) {
     bench::Patterns patterns(comm, 3);

@@ -198,6 +198,7 @@ TEST(Channel, SignalsFromBothPathsAndAllQueuesAddUp) {
     for (const Path path : kPaths) {
       Rig rig(comm, path, GroupKind::thread);
       std::vector<Step> script;
+      script.reserve(kQueues);
       for (int queue = 0; queue < kQueues; ++queue) {
         script.push_back({.action = Action::signal, .peer = rig.next(), .queue = queue, .remote_slot = 9, .value = 3});
       }

@@ -1,5 +1,6 @@
 // The benchmark's own kernels. This file is compiled for every target.
 #include "backend/program.hpp"
+#include "bench/device/channels.hpp"
 #include "bench/device/floor.hpp"
 #include "bench/device/pattern.hpp"
 #include "warpwire/device/comm.hpp"
@@ -57,6 +58,12 @@ WW_PROGRAM_KERNEL void stamp(std::uint64_t* time_ns) {
   if (Block{}.rank() == 0) *time_ns = now_ns();
 }
 
+WW_PROGRAM_KERNEL void rounds_by_thread(WW_IN_PLACE ChannelArguments arguments) {
+  if (Block{}.rank() == 0) Rounds<Thread>(arguments).run();
+}
+WW_PROGRAM_KERNEL void rounds_by_warp(WW_IN_PLACE ChannelArguments arguments) { Rounds<Warp>(arguments).run(); }
+WW_PROGRAM_KERNEL void rounds_by_block(WW_IN_PLACE ChannelArguments arguments) { Rounds<Block>(arguments).run(); }
+
 WW_PROGRAM_KERNEL void copy_vector(FloorArguments floor) { floor_by_mover<RowPath::vector, false>(floor); }
 WW_PROGRAM_KERNEL void sum_vector(FloorArguments floor) { floor_by_mover<RowPath::vector, true>(floor); }
 
@@ -77,4 +84,5 @@ WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<Reuse::u
 #endif
 
 WW_PROGRAM(WW_ENTRY(fill_rows), WW_ENTRY(check_rows), WW_ENTRY(gate), WW_ENTRY(stamp), WW_ENTRY(copy_vector),
-           WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk))
+           WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk), WW_ENTRY(rounds_by_thread),
+           WW_ENTRY(rounds_by_warp), WW_ENTRY(rounds_by_block))

@@ -1,0 +1,173 @@
+#include "bench/channel_bench.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "bench/patterns.hpp"
+#include "bench/stopwatch.hpp"
+#include "bench_program.hpp"
+
+namespace warpwire::bench {
+namespace {
+
+constexpr int kRepeats = 5;
+constexpr std::size_t kRowBytes = 64 << 10;
+
+/// A kernel's grid and signal slots, and what it has added to them so far.
+struct Grid {
+  int blocks;
+  int first_slot;
+  std::uint64_t signals = 0;
+};
+
+class ChannelRig {
+ public:
+  ChannelRig(Communicator& comm, const ChannelRequest& request, int blocks)
+      : comm_(comm),
+        request_(request),
+        kernel_(load_required(backend_of(comm), detail::bench_program(), kernel_name())),
+        patterns_(comm, request.max_bytes / kRowBytes + 1),
+        source_(comm.allocate(request.max_bytes)),
+        destination_(comm.allocate(request.max_bytes)),
+        spans_(comm.allocate_local(blocks * sizeof(Span))),
+        wide_{blocks, 1} {}
+
+  ChannelResult measure_transfers(std::size_t bytes) {
+    const Manner& manner = request_.manner;
+    const int iterations = request_.iterations.value_or(std::clamp<std::size_t>((64 << 20) / bytes, 8, 200));
+    const bool answered = manner.primitive == Primitive::put && manner.by_signal;
+    const std::uint64_t wrong_before = patterns_.wrong_elements();
+    const double round_us = checked(bytes, [&] { return median_us(narrow_, bytes, 1, request_.warm_up, iterations); });
+    const int batch = std::max(iterations, 2);
+    const double batch_us = checked(bytes, [&] { return median_us(wide_, bytes, batch, 1, 1); });
+    return {bytes, answered ? round_us / 2 : round_us, static_cast<double>(bytes) * batch / batch_us / 1e3,
+            on_all_ranks(patterns_.wrong_elements() == wrong_before)};
+  }
+
+  ChannelResult measure_barrier() {
+    const double us = median_us(narrow_, 0, 1, request_.warm_up, request_.iterations.value_or(1000));
+    return {0, us, 0, on_all_ranks(barrier_waits_for_each_rank())};
+  }
+
+ private:
+  const char* kernel_name() const {
+    const Callers callers = request_.manner.callers;
+    return callers == Callers::thread ? "rounds_by_thread"
+           : callers == Callers::warp ? "rounds_by_warp"
+                                      : "rounds_by_block";
+  }
+
+  bool takes_part() const {
+    const Manner& manner = request_.manner;
+    if (manner.primitive == Primitive::barrier || comm_.rank() == 0) return true;
+    return comm_.rank() == 1 && manner.primitive == Primitive::put && manner.by_signal;
+  }
+
+  bool on_all_ranks(bool right) { return std::ranges::count(all_gather<char>(comm_, right ? 1 : 0), 0) == 0; }
+
+  void launch(Grid& grid, std::size_t bytes, int batch, int warm_up, int rounds) {
+    const ChannelArguments arguments{
+        comm_.handle(), source_.handle(), destination_.handle(), request_.manner,    bytes, batch, warm_up,
+        rounds,         grid.first_slot,  grid.signals,          spans_.data<Span>()};
+    grid.signals += warm_up + rounds;
+    // A small block syncs sooner.
+    const auto warps =
+        request_.manner.callers != Callers::block
+            ? 1
+            : std::clamp<std::size_t>(bytes / grid.blocks / 512, 1, backend_of(comm_).device().max_warps);
+    if (takes_part())
+      backend_of(comm_).launch_with(kernel_, {grid.blocks, static_cast<int>(warps)}, arguments, comm_.stream());
+  }
+
+  /// Of a round, on this rank.
+  double median_us(Grid& grid, std::size_t bytes, int batch, int warm_up, int rounds) {
+    std::vector<double> samples;
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+      comm_.barrier();
+      launch(grid, bytes, batch, warm_up, rounds);
+      const auto spans = download<Span>(comm_, spans_.data(), grid.blocks);
+      const std::uint64_t ns =
+          std::ranges::max(spans, {}, &Span::end_ns).end_ns - std::ranges::min(spans, {}, &Span::start_ns).start_ns;
+      samples.push_back(static_cast<double>(std::max<std::uint64_t>(ns, 1)) / 1e3 / rounds);
+    }
+    comm_.barrier();
+    return median(samples);
+  }
+
+  /// Runs it on new data into a poisoned destination, and compares every byte there.
+  double checked(std::size_t bytes, const std::function<double()>& run) {
+    const int receiver = request_.manner.primitive == Primitive::put ? 1 : 0;
+    const std::uint32_t key = ++checks_ << 16;
+    const auto in_rows = [&](const Window& window, int owner, const auto& visit) {
+      std::vector<std::uint32_t> keys(bytes / kRowBytes);
+      std::iota(keys.begin(), keys.end(), scramble(key + owner));
+      visit(RowArray(window.view().data(), kRowBytes), keys);
+      visit(RowArray(window.view().data() + keys.size() * kRowBytes, bytes % kRowBytes), std::vector{key + owner});
+    };
+    in_rows(source_, comm_.rank(),
+            [&](RowArray rows, const auto& keys) { patterns_.fill(rows, Pattern::bytes, keys); });
+    in_rows(destination_, 0, [&](RowArray rows, const auto& keys) { patterns_.poison(rows, keys.size()); });
+    const double us = run();
+    if (comm_.rank() == receiver) {
+      in_rows(destination_, 1 - receiver,
+              [&](RowArray rows, const auto& keys) { patterns_.check(rows, Pattern::bytes, keys); });
+    }
+    return us;
+  }
+
+  /// Each rank in turn comes late, having written a byte that all then read.
+  bool barrier_waits_for_each_rank() {
+    bool right = true;
+    for (int late = 0; late < comm_.size(); ++late) {
+      const char mark = 1;
+      if (comm_.rank() == late) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        comm_.copy(source_.view().data(), &mark, 1);
+      }
+      launch(narrow_, 0, 1, 0, 1);
+      right &= download<char>(comm_, source_.view(late).data(), 1)[0] == mark;
+    }
+    return right;
+  }
+
+  Communicator& comm_;
+  const ChannelRequest& request_;
+  detail::KernelEntry kernel_;
+  Patterns patterns_;
+  Window source_;
+  Window destination_;
+  View spans_;
+  Grid narrow_{1, 0};
+  Grid wide_;
+  std::uint32_t checks_ = 0;
+};
+
+}  // namespace
+
+bool ChannelReport::verified() const { return std::ranges::all_of(results, &ChannelResult::verified); }
+
+ChannelReport run_channel_benchmark(Communicator& comm, const ChannelRequest& request) {
+  const detail::CommState& state = *detail::state_of(comm);
+  const int most_blocks = std::min(state.block_share(), kMostTransferBlocks);
+  // Ranks may have different shares, and each block needs a partner.
+  const int wanted = request.blocks.value_or(request.manner.path == Path::direct ? most_blocks : 1);
+  const int blocks = std::ranges::min(all_gather(comm, std::min(wanted, most_blocks)));
+  ChannelReport report{request.manner,
+                       comm.backend(),
+                       state.backend().device().name,
+                       comm.size(),
+                       state.membership().crowding.on_device,
+                       blocks,
+                       {}};
+  ChannelRig rig(comm, request, blocks);
+  if (request.manner.primitive == Primitive::barrier) {
+    report.results.push_back(rig.measure_barrier());
+    return report;
+  }
+  for (std::size_t bytes = request.min_bytes; bytes <= request.max_bytes; bytes *= request.factor) {
+    report.results.push_back(rig.measure_transfers(bytes));
+  }
+  return report;
+}
+
+}  // namespace warpwire::bench
