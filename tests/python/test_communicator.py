@@ -144,6 +144,7 @@ def test_errors_survive_pickling():
     assert (type(error), str(error), error.ranks) == (ww.PeerError, "late", [2, 5])
 
 
+@pytest.mark.slow
 def test_from_torch_takes_a_group_and_gives_up_on_a_missing_rank(scripts):
     script = scripts.write("""
         import torch.distributed as dist, warpwire as ww

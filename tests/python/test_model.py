@@ -6,6 +6,7 @@ import pytest
 from support import ROOT, mpirun, ranks_that_say, torchrun
 
 
+@pytest.mark.slow
 def test_expert_parallel_models_give_the_unchanged_models_logits_and_gradients(backend, monkeypatch):
     size = 4 if backend == "cpu" else 8
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "examples/python"), prepend=os.pathsep)

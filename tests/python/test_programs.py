@@ -23,6 +23,7 @@ def test_the_numpy_example_starts_its_own_ranks():
     assert ranks_that_say("correct", run(sys.executable, EXAMPLES / "01_moe_layer.py")) == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_the_training_example_learns(backend, monkeypatch):
     if backend == "cpu":
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

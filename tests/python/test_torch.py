@@ -98,6 +98,7 @@ def test_outputs_and_gradients_equal_those_of_one_process(ranks, size, num_exper
     ranks(size, train, num_experts, [(6, 0, 3, 1), (2, 5, 0, 6), (0, 0, 0, 0)], None)
 
 
+@pytest.mark.slow
 def test_they_do_when_traced_with_any_number_of_tokens(ranks):
     ranks(2, train, 4, [(6, 2), (3, 5), (4, 4)], {"backend": "aot_eager", "dynamic": True})
 
