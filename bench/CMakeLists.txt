@@ -11,6 +11,8 @@ target_link_libraries(mpi_alltoallv PRIVATE warpwire_bench MPI::MPI_CXX warpwire
 
 # They also show that ranks can start under a real mpirun.
 add_test(NAME mpi_bench_put COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:warpwire_cli> bench put --backend cpu -e 64K)
+add_test(NAME mpi_bench_all_reduce
+         COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:warpwire_cli> bench all-reduce --backend cpu -e 64K)
 add_test(NAME mpi_alltoallv COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:mpi_alltoallv> --tokens 16)
-set_tests_properties(mpi_alltoallv mpi_bench_put PROPERTIES TIMEOUT 120 ENVIRONMENT
+set_tests_properties(mpi_alltoallv mpi_bench_put mpi_bench_all_reduce PROPERTIES TIMEOUT 120 ENVIRONMENT
   "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;OMPI_MCA_btl=self,vader;OMPI_MCA_oob_tcp_if_include=lo")

@@ -2,6 +2,7 @@
 add_library(warpwire_bench STATIC
   bench/channel_bench.cpp
   bench/channel_report.cpp
+  bench/collective_bench.cpp
   bench/config.cpp
   bench/exchange_rig.cpp
   bench/floor.cpp

@@ -78,6 +78,11 @@ class Job {
   int size_;
 };
 
+void check_sizes(const bench::Sweep& sweep) {
+  if (sweep.min_bytes <= sweep.max_bytes) return;
+  throw WrongCall(fmt::format("--min-bytes is {}, but --max-bytes is only {}.", sweep.min_bytes, sweep.max_bytes));
+}
+
 }  // namespace
 
 ExitStatus BenchMoeCommand::execute(std::vector<std::string> arguments) const {
@@ -96,11 +101,15 @@ ExitStatus BenchChannelCommand::execute(std::vector<std::string> arguments) cons
   const bool is_barrier = request.manner.primitive == bench::Primitive::barrier;
   const Job job(flags, is_barrier ? 8 : 2);
   if (!is_barrier && job.size() < 2) throw WrongCall("transfers need at least 2 ranks, but there is 1.");
-  if (request.min_bytes > request.max_bytes) {
-    throw WrongCall(
-        fmt::format("--min-bytes is {}, but --max-bytes is only {}.", request.min_bytes, request.max_bytes));
-  }
+  check_sizes(request.sweep);
   return job.run(std::move(arguments), [&](Communicator& comm) { return bench::run_channel_benchmark(comm, request); });
+}
+
+ExitStatus BenchCollectiveCommand::execute(std::vector<std::string> arguments) const {
+  const Job job(flags, 8);
+  check_sizes(request.sweep);
+  return job.run(std::move(arguments),
+                 [&](Communicator& comm) { return bench::run_collective_benchmark(comm, request); });
 }
 
 }  // namespace warpwire::cli

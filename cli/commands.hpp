@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bench/channel_bench.hpp"
+#include "bench/collective_bench.hpp"
 #include "bench/config.hpp"
 
 namespace warpwire::cli {
@@ -45,6 +46,13 @@ struct BenchMoeCommand {
 struct BenchChannelCommand {
   BenchFlags flags;
   bench::ChannelRequest request;
+
+  ExitStatus execute(std::vector<std::string> arguments) const;
+};
+
+struct BenchCollectiveCommand {
+  BenchFlags flags;
+  bench::CollectiveRequest request;
 
   ExitStatus execute(std::vector<std::string> arguments) const;
 };

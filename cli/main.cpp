@@ -7,6 +7,8 @@
 namespace warpwire::cli {
 namespace {
 
+using detail::collectives::Kind;
+
 template <class T>
 CLI::Option* add_optional(CLI::App& app, const std::string& name, std::optional<T>& value, const std::string& help) {
   return app.add_option_function<T>(name, [&value](const T& given) { value = given; }, help);
@@ -30,23 +32,27 @@ void describe(CLI::App& app, BenchFlags& flags) {
   app.add_flag("--json", flags.json, "Prints one JSON object");
 }
 
-void describe(CLI::App& app, BenchChannelCommand& command, bench::Primitive primitive) {
-  using bench::Callers;
-  constexpr int kMostRepeats = 1'000'000;
-  bench::ChannelRequest& request = command.request;
-  bench::Manner& manner = request.manner;
-  app.preparse_callback([&manner, primitive](std::size_t) { manner.primitive = primitive; });
-  describe(app, command.flags);
-  add_choice(app, "-s,--scope", manner.callers,
-             {{"thread", Callers::thread}, {"warp", Callers::warp}, {"block", Callers::block}},
-             "Who makes each call; by default a block");
-  add_optional(app, "-n,--iterations", request.iterations, "Calls in a timing")->check(CLI::Range(1, kMostRepeats));
-  app.add_option("-w,--warm-up", request.warm_up, "Calls before it")
-      ->check(CLI::Range(0, kMostRepeats))
-      ->capture_default_str();
-  if (primitive == bench::Primitive::barrier) return;
+void describe_repeats(CLI::App& app, bench::Sweep& sweep, int most) {
+  add_optional(app, "-n,--iterations", sweep.iterations, "Calls in a timing")->check(CLI::Range(1, most));
+  app.add_option("-w,--warm-up", sweep.warm_up, "Calls before it")->check(CLI::Range(0, most))->capture_default_str();
+}
 
-  add_choice(app, "-t,--path", manner.path,
+void describe_sizes(CLI::App& app, bench::Sweep& sweep) {
+  const auto add_size = [&](const std::string& name, std::size_t& bytes, const std::string& help) {
+    app.add_option(name, bytes, help)
+        ->transform(CLI::AsSizeValue(false))
+        ->check(CLI::Range(std::size_t{1}, bench::Sweep::kMostBytes))
+        ->capture_default_str();
+  };
+  add_size("-b,--min-bytes", sweep.min_bytes, "The first size, such as 8, 64K or 8M");
+  add_size("-e,--max-bytes", sweep.max_bytes, "No size is larger");
+  app.add_option("-f,--factor", sweep.factor, "From one size to the next")
+      ->check(CLI::Range(2, 1 << 30))
+      ->capture_default_str();
+}
+
+void describe(CLI::App& app, Path& path) {
+  add_choice(app, "-t,--path", path,
              {{"direct", Path::direct},
               {"lsa", Path::direct},
               {"copy_engine", Path::copy_engine},
@@ -54,19 +60,33 @@ void describe(CLI::App& app, BenchChannelCommand& command, bench::Primitive prim
               {"network", Path::network},
               {"ibgda", Path::network}},
              "By default direct");
+}
+
+void describe(CLI::App& app, BenchCollectiveCommand& command, Kind kind) {
+  app.preparse_callback([&command, kind](std::size_t) { command.request.kind = kind; });
+  describe(app, command.flags);
+  describe(app, command.request.path);
+  // They are all in one graph.
+  describe_repeats(app, command.request.sweep, 10'000);
+  describe_sizes(app, command.request.sweep);
+}
+
+void describe(CLI::App& app, BenchChannelCommand& command, bench::Primitive primitive) {
+  using bench::Callers;
+  bench::ChannelRequest& request = command.request;
+  bench::Manner& manner = request.manner;
+  app.preparse_callback([&manner, primitive](std::size_t) { manner.primitive = primitive; });
+  describe(app, command.flags);
+  add_choice(app, "-s,--scope", manner.callers,
+             {{"thread", Callers::thread}, {"warp", Callers::warp}, {"block", Callers::block}},
+             "Who makes each call; by default a block");
+  describe_repeats(app, request.sweep, 1'000'000);
+  if (primitive == bench::Primitive::barrier) return;
+
+  describe(app, manner.path);
+  describe_sizes(app, request.sweep);
   add_choice(app, "-C,--completion", manner.by_signal, {{"quiet", false}, {"signal", true}},
              "By a flush, which is the default, or by a signal");
-  const auto add_size = [&](const std::string& name, std::size_t& bytes, const std::string& help) {
-    app.add_option(name, bytes, help)
-        ->transform(CLI::AsSizeValue(false))
-        ->check(CLI::Range(std::size_t{1}, bench::kMostTransferBytes))
-        ->capture_default_str();
-  };
-  add_size("-b,--min-bytes", request.min_bytes, "The first size, such as 8, 64K or 8M");
-  add_size("-e,--max-bytes", request.max_bytes, "No size is larger");
-  app.add_option("-f,--factor", request.factor, "From one size to the next")
-      ->check(CLI::Range(2, 1 << 30))
-      ->capture_default_str();
   app.add_flag("-a,--one-commit", manner.one_commit, "Defers the posts of a batch, and commits once");
   app.add_option("-A,--operations", manner.parts, "Operations in a transfer")
       ->check(CLI::Range(1, 1 << 16))
@@ -108,6 +128,7 @@ int run_program(std::vector<std::string> arguments) {
   app.require_subcommand(1);
   BenchMoeCommand bench_moe;
   BenchChannelCommand bench_channel;
+  BenchCollectiveCommand bench_collective;
   RunCommand run;
   CLI::App* bench_app =
       app.add_subcommand("bench", "Measures an operation, and checks its results")->require_subcommand(1);
@@ -117,6 +138,11 @@ int run_program(std::vector<std::string> arguments) {
   describe(*bench_app->add_subcommand("get", "The same for its get"), bench_channel, bench::Primitive::get);
   describe(*bench_app->add_subcommand("barrier", "A barrier inside a kernel"), bench_channel,
            bench::Primitive::barrier);
+  for (const Kind kind : {Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather, Kind::all_to_all}) {
+    std::string name = name_of(kind);
+    std::ranges::replace(name, '_', '-');
+    describe(*bench_app->add_subcommand(name, "The collective: latency and bandwidth by size"), bench_collective, kind);
+  }
   CLI::App* run_app = app.add_subcommand("run", "Starts ranks on this machine, and ends them all when one fails");
   describe(*run_app, run);
 
@@ -134,7 +160,10 @@ int run_program(std::vector<std::string> arguments) {
   if (has_command) run.command.assign(dashes + 1, arguments.end());
   if (run_app->parsed()) return run.execute();
   if (bench_app->got_subcommand("moe")) return bench_moe.execute(std::move(arguments));
-  return bench_channel.execute(std::move(arguments));
+  for (const char* primitive : {"put", "get", "barrier"}) {
+    if (bench_app->got_subcommand(primitive)) return bench_channel.execute(std::move(arguments));
+  }
+  return bench_collective.execute(std::move(arguments));
 }
 
 }  // namespace

@@ -18,7 +18,13 @@ LAYERS: dict[str, tuple[str, ...]] = {
         "include/warpwire/window.hpp",
     ),
     "device API": ("include/warpwire/device",),
-    "operations": ("src/moe/", "src/comm/device/", "include/warpwire/moe.hpp", "include/warpwire/warpwire.hpp"),
+    "operations": (
+        "src/moe/",
+        "src/collectives/",
+        "src/comm/device/",
+        "include/warpwire/moe.hpp",
+        "include/warpwire/warpwire.hpp",
+    ),
     "programs": ("cli/", "python/"),
 }
 TARGET = "include/warpwire/device/target"

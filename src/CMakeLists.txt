@@ -15,6 +15,8 @@ add_library(warpwire SHARED
   bootstrap/invitation.cpp
   bootstrap/mesh.cpp
   bootstrap/rendezvous.cpp
+  collectives/calls.cpp
+  collectives/collectives.cpp
   comm/agreement.cpp
   comm/comm_state.cpp
   comm/communicator.cpp
@@ -41,6 +43,7 @@ target_include_directories(warpwire
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE .)
 target_link_libraries(warpwire PRIVATE warpwire_fmt warpwire_spdlog Threads::Threads ${CMAKE_DL_LIBS})
+warpwire_add_program(warpwire collectives_program collectives/device/kernels.cpp)
 warpwire_add_program(warpwire comm_program comm/device/kernels.cpp)
 warpwire_add_program(warpwire moe_program moe/device/kernels.cpp)
 

@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 
 add_library(test_support STATIC
   fiber/scheduler.cpp
+  support/collective_rig.cpp
   support/main.cpp
   support/moe_rig.cpp
   support/process.cpp
@@ -15,9 +16,10 @@ warpwire_add_program(test_support test_program support/kernels.cpp)
 # Compiles the library's and the suite's kernels once more, for a target that only tests use.
 function(add_test_target name)
   set(moe_source ${PROJECT_SOURCE_DIR}/src/moe/device/kernels.cpp)
+  set(collectives_source ${PROJECT_SOURCE_DIR}/src/collectives/device/kernels.cpp)
   set(comm_source ${PROJECT_SOURCE_DIR}/src/comm/device/kernels.cpp)
   set(test_source support/kernels.cpp)
-  foreach(program comm moe test)
+  foreach(program collectives comm moe test)
     add_library(${program}_${name} OBJECT ${${program}_source})
     target_include_directories(${program}_${name} PRIVATE .)
     target_link_libraries(${program}_${name} PRIVATE warpwire_internal)
@@ -33,6 +35,7 @@ add_test_target(unordered WW_TARGET_HEADER="support/unordered_target.hpp")
 # The suite runs on every target.
 add_executable(warpwire_suite
   suite/channel_test.cpp
+  suite/collective_test.cpp
   suite/device_api_test.cpp
   suite/moe_failure_test.cpp
   suite/moe_routing_test.cpp
@@ -75,7 +78,7 @@ add_suite(cpu cpu -Cuda.* auto)
 add_suite(cpu_bulk cpu Moe* bulk)
 add_test(NAME cpu_processes
          COMMAND warpwire_cli run -n 8 -- $<TARGET_FILE:warpwire_suite> --rank-per-process --gtest_brief=1
-                 --gtest_filter=Moe*:DeviceApi.*:Channel.*:Transfer.* ${slow})
+                 --gtest_filter=Moe*:DeviceApi.*:Channel.*:Transfer.*:Collective.* ${slow})
 
 if(WARPWIRE_SANITIZE STREQUAL thread)
   add_suite(tsan_sees_a_missing_release unordered MoeStreams.RoundsWithNoBarrier* auto)

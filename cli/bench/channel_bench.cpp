@@ -1,8 +1,8 @@
 #include "bench/channel_bench.hpp"
 
 #include <algorithm>
-#include <numeric>
 
+#include "base/arithmetic.hpp"
 #include "bench/patterns.hpp"
 #include "bench/stopwatch.hpp"
 #include "bench_program.hpp"
@@ -11,7 +11,6 @@ namespace warpwire::bench {
 namespace {
 
 constexpr int kRepeats = 5;
-constexpr std::size_t kRowBytes = 64 << 10;
 
 /// A kernel's grid and signal slots, and what it has added to them so far.
 struct Grid {
@@ -26,27 +25,28 @@ class ChannelRig {
       : comm_(comm),
         request_(request),
         kernel_(load_required(backend_of(comm), detail::bench_program(), kernel_name())),
-        patterns_(comm, request.max_bytes / kRowBytes + 1),
-        source_(comm.allocate(request.max_bytes)),
-        destination_(comm.allocate(request.max_bytes)),
+        patterns_(comm, Patterns::keys_for(request.sweep.max_bytes)),
+        source_(comm.allocate(request.sweep.max_bytes)),
+        destination_(comm.allocate(request.sweep.max_bytes)),
         spans_(comm.allocate_local(blocks * sizeof(Span))),
         wide_{blocks, 1} {}
 
   ChannelResult measure_transfers(std::size_t bytes) {
     const Manner& manner = request_.manner;
-    const int iterations = request_.iterations.value_or(std::clamp<std::size_t>((64 << 20) / bytes, 8, 200));
+    const int iterations = request_.sweep.iterations.value_or(std::clamp<std::size_t>((64 << 20) / bytes, 8, 200));
     const bool answered = manner.primitive == Primitive::put && manner.by_signal;
     const std::uint64_t wrong_before = patterns_.wrong_elements();
-    const double round_us = checked(bytes, [&] { return median_us(narrow_, bytes, 1, request_.warm_up, iterations); });
+    const double round_us =
+        checked(bytes, [&] { return median_us(narrow_, bytes, 1, request_.sweep.warm_up, iterations); });
     const int batch = std::max(iterations, 2);
     const double batch_us = checked(bytes, [&] { return median_us(wide_, bytes, batch, 1, 1); });
     return {bytes, answered ? round_us / 2 : round_us, static_cast<double>(bytes) * batch / batch_us / 1e3,
-            on_all_ranks(patterns_.wrong_elements() == wrong_before)};
+            on_all_ranks(comm_, patterns_.wrong_elements() == wrong_before)};
   }
 
   ChannelResult measure_barrier() {
-    const double us = median_us(narrow_, 0, 1, request_.warm_up, request_.iterations.value_or(1000));
-    return {0, us, 0, on_all_ranks(barrier_waits_for_each_rank())};
+    const double us = median_us(narrow_, 0, 1, request_.sweep.warm_up, request_.sweep.iterations.value_or(1000));
+    return {0, us, 0, on_all_ranks(comm_, barrier_waits_for_each_rank())};
   }
 
  private:
@@ -63,12 +63,20 @@ class ChannelRig {
     return comm_.rank() == 1 && manner.primitive == Primitive::put && manner.by_signal;
   }
 
-  bool on_all_ranks(bool right) { return std::ranges::count(all_gather<char>(comm_, right ? 1 : 0), 0) == 0; }
-
   void launch(Grid& grid, std::size_t bytes, int batch, int warm_up, int rounds) {
-    const ChannelArguments arguments{
-        comm_.handle(), source_.handle(), destination_.handle(), request_.manner,    bytes, batch, warm_up,
-        rounds,         grid.first_slot,  grid.signals,          spans_.data<Span>()};
+    const std::size_t pieces = static_cast<std::size_t>(grid.blocks) * request_.manner.parts;
+    const ChannelArguments arguments{.comm = comm_.handle(),
+                                     .source = source_.handle(),
+                                     .destination = destination_.handle(),
+                                     .manner = request_.manner,
+                                     .bytes = bytes,
+                                     .piece_bytes = detail::round_up(detail::divide_up(bytes, pieces), 16),
+                                     .batch = batch,
+                                     .warm_up_rounds = warm_up,
+                                     .rounds = rounds,
+                                     .first_slot = grid.first_slot,
+                                     .signals_so_far = grid.signals,
+                                     .spans = spans_.data<Span>()};
     grid.signals += warm_up + rounds;
     // A small block syncs sooner.
     const auto warps =
@@ -97,21 +105,12 @@ class ChannelRig {
   /// Runs it on new data into a poisoned destination, and compares every byte there.
   double checked(std::size_t bytes, const std::function<double()>& run) {
     const int receiver = request_.manner.primitive == Primitive::put ? 1 : 0;
-    const std::uint32_t key = ++checks_ << 16;
-    const auto in_rows = [&](const Window& window, int owner, const auto& visit) {
-      std::vector<std::uint32_t> keys(bytes / kRowBytes);
-      std::iota(keys.begin(), keys.end(), scramble(key + owner));
-      visit(RowArray(window.view().data(), kRowBytes), keys);
-      visit(RowArray(window.view().data() + keys.size() * kRowBytes, bytes % kRowBytes), std::vector{key + owner});
-    };
-    in_rows(source_, comm_.rank(),
-            [&](RowArray rows, const auto& keys) { patterns_.fill(rows, Pattern::bytes, keys); });
-    in_rows(destination_, 0, [&](RowArray rows, const auto& keys) { patterns_.poison(rows, keys.size()); });
+    const auto key_of = [check = ++checks_](int rank) { return scramble((check << 16) + rank); };
+    patterns_.fill_span(source_.view().data(), bytes, Pattern::bytes, key_of(comm_.rank()));
+    patterns_.fill_span(destination_.view().data(), bytes, Pattern::poison, 0);
     const double us = run();
-    if (comm_.rank() == receiver) {
-      in_rows(destination_, 1 - receiver,
-              [&](RowArray rows, const auto& keys) { patterns_.check(rows, Pattern::bytes, keys); });
-    }
+    if (comm_.rank() == receiver)
+      patterns_.check_span(destination_.view().data(), bytes, Pattern::bytes, {key_of(1 - receiver)});
     return us;
   }
 
@@ -152,21 +151,13 @@ ChannelReport run_channel_benchmark(Communicator& comm, const ChannelRequest& re
   // Ranks may have different shares, and each block needs a partner.
   const int wanted = request.blocks.value_or(request.manner.path == Path::direct ? most_blocks : 1);
   const int blocks = std::ranges::min(all_gather(comm, std::min(wanted, most_blocks)));
-  ChannelReport report{request.manner,
-                       comm.backend(),
-                       state.backend().device().name,
-                       comm.size(),
-                       state.membership().crowding.on_device,
-                       blocks,
-                       {}};
+  ChannelReport report{request.manner, Setting::of(comm), blocks, {}};
   ChannelRig rig(comm, request, blocks);
   if (request.manner.primitive == Primitive::barrier) {
     report.results.push_back(rig.measure_barrier());
     return report;
   }
-  for (std::size_t bytes = request.min_bytes; bytes <= request.max_bytes; bytes *= request.factor) {
-    report.results.push_back(rig.measure_transfers(bytes));
-  }
+  for (const std::size_t bytes : request.sweep.sizes()) report.results.push_back(rig.measure_transfers(bytes));
   return report;
 }
 

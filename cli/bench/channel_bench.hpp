@@ -6,20 +6,16 @@
 #include <vector>
 
 #include "bench/device/channel_arguments.hpp"
+#include "bench/sweep.hpp"
 #include "warpwire/communicator.hpp"
 
 namespace warpwire::bench {
 
-inline constexpr std::size_t kMostTransferBytes = std::size_t{1} << 30;
 inline constexpr int kMostTransferBlocks = 128;
 
 struct ChannelRequest {
   Manner manner;
-  std::size_t min_bytes = 8;
-  std::size_t max_bytes = 8 << 20;
-  int factor = 4;
-  std::optional<int> iterations;  ///< By default fewer for larger sizes.
-  int warm_up = 5;
+  Sweep sweep;
   std::optional<int> blocks;
 };
 
@@ -34,10 +30,7 @@ struct ChannelReport {
   bool verified() const;
 
   Manner manner;
-  std::string backend;
-  std::string device;
-  int ranks;
-  int ranks_on_device;
+  Setting setting;
   int blocks;
   std::vector<ChannelResult> results;
 };

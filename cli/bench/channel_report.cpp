@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "bench/channel_bench.hpp"
@@ -11,9 +10,6 @@ namespace {
 
 const char* name_of(Primitive primitive) { return std::array{"put", "get", "barrier"}[static_cast<int>(primitive)]; }
 const char* name_of(Callers callers) { return std::array{"thread", "warp", "block"}[static_cast<int>(callers)]; }
-const char* name_of(Path path) {
-  return std::array{"auto", "direct", "copy_engine", "network"}[static_cast<int>(path)];
-}
 
 const char* meaning_of_latency(const Manner& manner) {
   if (manner.primitive == Primitive::get) return "until the data may be read";
@@ -26,12 +22,12 @@ std::string as_table(const ChannelReport& report) {
   const Manner& manner = report.manner;
   const auto verdict = [](const ChannelResult& result) { return result.verified ? "exact" : "WRONG"; };
   std::string text = fmt::format("{} by a {} on {} ({})\n", name_of(manner.primitive), name_of(manner.callers),
-                                 report.device, report.backend);
+                                 report.setting.device, report.setting.backend);
   if (manner.primitive == Primitive::barrier) {
-    text += fmt::format("  {} ranks: {:.2f} us, {}\n", report.ranks, report.results[0].latency_us,
+    text += fmt::format("  {} ranks: {:.2f} us, {}\n", report.setting.ranks, report.results[0].latency_us,
                         verdict(report.results[0]));
   } else {
-    text += fmt::format("  path       {}, between ranks 0 and 1; complete by {}\n", name_of(manner.path),
+    text += fmt::format("  path       {}, between ranks 0 and 1; complete by {}\n", bench::name_of(manner.path),
                         manner.by_signal ? "signal" : "flush");
     text += fmt::format("  latency    one transfer at a time: {}\n", meaning_of_latency(manner));
     text += fmt::format("  bandwidth  a batch of transfers, completed once, from {} block{}\n\n", report.blocks,
@@ -42,21 +38,16 @@ std::string as_table(const ChannelReport& report) {
                           result.gigabytes_per_second, verdict(result));
     }
   }
-  if (report.backend != "cpu" && report.ranks_on_device > 1) {
-    text += fmt::format("\n{} ranks share one GPU, so these figures show software overhead and not a link's speed.\n",
-                        report.ranks_on_device);
-  }
-  return text;
+  return text + report.setting.caveat();
 }
 
 std::string as_json(const ChannelReport& report) {
-  const auto rounded = [](double value) { return std::round(value * 1e4) / 1e4; };
   const bool moves_bytes = report.manner.primitive != Primitive::barrier;
-  nlohmann::ordered_json object{{"backend", report.backend},
-                                {"device", report.device},
-                                {"ranks", report.ranks},
+  nlohmann::ordered_json object{{"backend", report.setting.backend},
+                                {"device", report.setting.device},
+                                {"ranks", report.setting.ranks},
                                 {"scope", name_of(report.manner.callers)}};
-  if (moves_bytes) object["path"] = name_of(report.manner.path);
+  if (moves_bytes) object["path"] = bench::name_of(report.manner.path);
   for (const ChannelResult& result : report.results) {
     nlohmann::ordered_json& row = object["results"].emplace_back();
     if (moves_bytes) row["bytes"] = result.bytes;

@@ -23,6 +23,28 @@ void Patterns::check(RowArray rows, Pattern pattern, const std::vector<std::uint
   run(check_, rows, pattern, keys.size() / keys_per_row, keys_per_row);
 }
 
+void Patterns::fill_span(std::byte* data, std::size_t bytes, Pattern pattern, std::uint32_t key) {
+  run_on_span(fill_, data, bytes, pattern, {key});
+}
+
+void Patterns::check_span(std::byte* data, std::size_t bytes, Pattern pattern, const std::vector<std::uint32_t>& keys) {
+  run_on_span(check_, data, bytes, pattern, keys);
+}
+
+void Patterns::run_on_span(detail::KernelEntry kernel, std::byte* data, std::size_t bytes, Pattern pattern,
+                           const std::vector<std::uint32_t>& keys) {
+  const auto run_rows = [&](std::size_t first, std::size_t count, std::size_t row_bytes) {
+    std::vector<std::uint32_t> of_rows;
+    for (std::size_t row = first; row < first + count; ++row) {
+      for (const std::uint32_t key : keys) of_rows.push_back(scramble(key + row) | 1);
+    }
+    comm_.copy(keys_.data(), of_rows.data(), of_rows.size() * sizeof of_rows[0]);
+    run(kernel, {data + first * kSpanRowBytes, row_bytes}, pattern, count, static_cast<int>(keys.size()));
+  };
+  run_rows(0, bytes / kSpanRowBytes, kSpanRowBytes);
+  run_rows(bytes / kSpanRowBytes, 1, bytes % kSpanRowBytes);
+}
+
 std::uint64_t Patterns::wrong_elements() { return download<std::uint64_t>(comm_, wrong_.data(), 1)[0]; }
 
 void Patterns::run(detail::KernelEntry kernel, RowArray rows, Pattern pattern, std::size_t count, int keys_per_row) {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "bench/collective.hpp"
 #include "bench/device/pattern.hpp"
+#include "bench/ranks.hpp"
 
 namespace warpwire::bench {
 
@@ -26,10 +26,19 @@ class Patterns {
   void poison(RowArray rows, std::size_t count);
   void check(RowArray rows, Pattern pattern, const std::vector<std::uint32_t>& keys, int keys_per_row = 1);
 
+  // The same for a run of bytes of any length, which takes `keys_for(bytes)` times as many keys.
+  static std::size_t keys_for(std::size_t bytes) { return bytes / kSpanRowBytes + 1; }
+  void fill_span(std::byte* data, std::size_t bytes, Pattern pattern, std::uint32_t key);
+  void check_span(std::byte* data, std::size_t bytes, Pattern pattern, const std::vector<std::uint32_t>& keys);
+
   /// Over all of this rank's checks so far.
   std::uint64_t wrong_elements();
 
  private:
+  static constexpr std::size_t kSpanRowBytes = 64 << 10;
+
+  void run_on_span(detail::KernelEntry kernel, std::byte* data, std::size_t bytes, Pattern pattern,
+                   const std::vector<std::uint32_t>& keys);
   void run(detail::KernelEntry kernel, RowArray rows, Pattern pattern, std::size_t count, int keys_per_row);
 
   Communicator& comm_;

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "bench/collective.hpp"
+#include "bench/ranks.hpp"
 
 namespace warpwire::bench {
 

@@ -9,6 +9,7 @@
 
 #include "warpwire/detail/handles.hpp"
 #include "warpwire/detail/kernel.hpp"
+#include "warpwire/dtype.hpp"
 #include "warpwire/error.hpp"
 #include "warpwire/path.hpp"
 #include "warpwire/stream.hpp"
@@ -55,6 +56,12 @@ struct PutOptions {
 
 struct GetOptions {
   std::size_t offset = 0;  ///< In the peer's part of the window.
+  Path path = Path::automatic;
+  OptionalStream stream{};
+};
+
+struct CollectiveOptions {
+  /// With `Path::copy_engine`, an all-gather or an all-to-all moves its data with no SM.
   Path path = Path::automatic;
   OptionalStream stream{};
 };
@@ -110,6 +117,21 @@ class Communicator {
   void get(const Window& window, int peer, void* dst, std::size_t nbytes, const GetOptions& options = {});
   /// Later work on the stream waits until the signals from `source` to this rank's slot add up to `at_least`.
   void wait_signal(int source, int slot, std::uint64_t at_least, OptionalStream stream = {});
+
+  // These are collective and stream-ordered, and may be captured. Calls on different streams must be ordered by the
+  // caller. They take any device memory, and peers read an `x` that lies in a window where it is. To work in place,
+  // pass the same array twice, or this rank's part of the larger one.
+  //
+  // Floats are summed in f32, in rank order, and rounded once, so all ranks get the same bits. i32 and i64 wrap round.
+
+  /// `out` gets the sum of all ranks' `x`. Both have `count` elements.
+  void all_reduce(const void* x, void* out, std::size_t count, Dtype dtype, const CollectiveOptions& options = {});
+  /// `x` has a part of `count` elements for each rank, and `out` gets the sum of all ranks' parts for this one.
+  void reduce_scatter(const void* x, void* out, std::size_t count, Dtype dtype, const CollectiveOptions& options = {});
+  /// `out` gets the `nbytes` of each rank's `x`, in rank order.
+  void all_gather(const void* x, void* out, std::size_t nbytes, const CollectiveOptions& options = {});
+  /// `x` has a part of `nbytes` for each rank, and `out` gets each rank's part for this one.
+  void all_to_all(const void* x, void* out, std::size_t nbytes, const CollectiveOptions& options = {});
 
   /// What a kernel's `DeviceComm` parameter takes.
   detail::CommHandle handle() const;

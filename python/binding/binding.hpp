@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "warpwire/dtype.hpp"
 #include "warpwire/stream.hpp"
 
 namespace warpwire::python {
@@ -24,6 +25,13 @@ T* pointer(Address address) {
 }
 inline Address address_of(const void* data) { return reinterpret_cast<Address>(data); }
 inline Stream stream_at(Address address) { return {pointer(address)}; }
+
+inline Dtype dtype_named(const std::string& name) {
+  // dtype_name throws past the last.
+  for (int index = 0;; ++index) {
+    if (dtype_name(static_cast<Dtype>(index)) == name) return static_cast<Dtype>(index);
+  }
+}
 
 /// Device memory that stays mapped while this lives.
 struct Memory {

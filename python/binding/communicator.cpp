@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "bootstrap/environment.hpp"
+#include "collectives/collectives.hpp"
 #include "rank.hpp"
 
 namespace warpwire::python {
@@ -63,7 +64,7 @@ void bind_start_up(nb::module_& module) {
   });
 }
 
-void bind_collective_calls(nb::class_<Rank>& rank) {
+void bind_agreed_calls(nb::class_<Rank>& rank) {
   rank.def("barrier", [](Rank& self, const std::vector<Address>& streams) {
     self.run([&](Communicator& comm) {
       state_of(comm)->agree("barrier", "", [&] {
@@ -130,6 +131,19 @@ void bind_transfers(nb::module_& module, nb::class_<Rank>& rank) {
   });
 }
 
+void bind_collectives(nb::module_& module, nb::class_<Rank>& rank) {
+  using detail::collectives::Kind;
+  nb::enum_<Kind> kinds(module, "Collective");
+  for (const Kind kind : {Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather, Kind::all_to_all})
+    kinds.value(name_of(kind), kind);
+  rank.def("collective", [](Rank& self, Kind kind, Address x, Address out, std::size_t count, const std::string& dtype,
+                            Path path, Address stream) {
+    const detail::Collectives::Call call{
+        kind, pointer(x), pointer(out), count, dtype_named(dtype), {path, stream_at(stream)}, true};
+    queue(self, [&](Communicator& comm) { state_of(comm)->collectives().run(call); });
+  });
+}
+
 void bind_local_calls(nb::class_<Rank>& rank) {
   rank.def_prop_ro("rank", [](Rank& self) { return self.communicator().rank(); });
   rank.def_prop_ro("size", [](Rank& self) { return self.communicator().size(); });
@@ -180,8 +194,9 @@ void bind_communicator(nb::module_& module) {
   nb::class_<Rank> rank(module, "Rank");
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(&Rank::close_all));
   bind_start_up(module);
-  bind_collective_calls(rank);
+  bind_agreed_calls(rank);
   bind_transfers(module, rank);
+  bind_collectives(module, rank);
   bind_local_calls(rank);
 }
 

@@ -8,13 +8,6 @@
 namespace warpwire::python {
 namespace {
 
-Dtype dtype_named(const std::string& name) {
-  // dtype_name throws past the last.
-  for (int index = 0;; ++index) {
-    if (dtype_name(static_cast<Dtype>(index)) == name) return static_cast<Dtype>(index);
-  }
-}
-
 Dtype id_dtype(bool wide) { return wide ? Dtype::i64 : Dtype::i32; }
 
 class Exchange {

@@ -10,6 +10,7 @@ from warpwire import _core
 from warpwire._errors import Error, InvalidArgument
 
 _INT32 = 2**31 - 1
+_PATHS = dict(_core.Path.__members__)
 
 
 def integer(name: str, value: Any, least: int = -_INT32 - 1, most: int = _INT32) -> int:
@@ -32,6 +33,12 @@ def seconds(name: str, value: Any) -> float:
     if not (isinstance(value, numbers.Real) and 0 < float(value) <= 1e9):
         raise InvalidArgument(f"{name}={value!r} is not in (0, 1000000000] seconds.")
     return float(value)
+
+
+def path_named(value: Any) -> _core.Path:
+    if text("path", value) not in _PATHS:
+        raise InvalidArgument(f"path={value!r} is none of {', '.join(_PATHS)}.")
+    return _PATHS[value]
 
 
 def stream_handle(stream: Any) -> int:

@@ -3,10 +3,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from warpwire import _core, _handoff
-from warpwire._arguments import failing_together, integer, naming, refusal, seconds, stream_handle, text
+from warpwire import _collectives, _core, _handoff
+from warpwire._arguments import failing_together, integer, naming, path_named, refusal, seconds, stream_handle, text
 from warpwire._arrays import Array, Libraries
-from warpwire._arrays.dlpack import DeviceArray
 from warpwire._errors import InvalidArgument
 from warpwire._window import Window
 
@@ -208,6 +207,26 @@ class Communicator:
             handle = self._libraries.ambient_stream() if stream is None else stream_handle(stream)
         self._core.wait_signal(*arguments, handle)
 
+    def all_reduce(self, x: Array, *, out: Array | None = None, stream: Any = None) -> Array:
+        """The sum of all ranks' `x`: `out`, which may be `x`, or a new array of its kind.
+
+        Like the other collectives it is stream-ordered, may be captured, and reads an `x` that lies in a window where
+        it is. f32, f16 and bf16 are summed in f32, in rank order, and rounded once. i32 and i64 wrap round.
+        """
+        return _collectives.run(self._core, self._libraries, _core.Collective.all_reduce, x, out, "auto", stream)
+
+    def reduce_scatter(self, x: Array, *, out: Array | None = None, stream: Any = None) -> Array:
+        """This rank's part of that sum, which is split evenly along the first axis."""
+        return _collectives.run(self._core, self._libraries, _core.Collective.reduce_scatter, x, out, "auto", stream)
+
+    def all_gather(self, x: Array, *, out: Array | None = None, path: str = "auto", stream: Any = None) -> Array:
+        """All ranks' `x`, joined along the first axis. With `path="copy_engine"` no SM moves the data."""
+        return _collectives.run(self._core, self._libraries, _core.Collective.all_gather, x, out, path, stream)
+
+    def all_to_all(self, x: Array, *, out: Array | None = None, path: str = "auto", stream: Any = None) -> Array:
+        """Splits `x` evenly along the first axis, sends part r to rank r, and joins the parts that come."""
+        return _collectives.run(self._core, self._libraries, _core.Collective.all_to_all, x, out, path, stream)
+
     def close(self) -> None:
         """Ends this rank's part. It never waits for a peer: kernels and calls that still wait for one give up."""
         self._core.close()
@@ -234,12 +253,7 @@ class Communicator:
     ) -> tuple[tuple[_core.Window, int, int, int, int, _core.Path], int]:
         if not isinstance(window, Window):
             raise InvalidArgument(f"window is a {type(window).__name__}, but must be a Window.")
-        if text("path", path) not in _core.Path.__members__:
-            raise InvalidArgument(f"path={path!r} is none of {', '.join(_core.Path.__members__)}.")
-        library = self._libraries[type(array)]
-        # A bare view has no library, and is filled and read by whichever the program uses.
-        bare = stream is None and isinstance(array, DeviceArray)
-        handle = library.begin_call(self._libraries.ambient_stream() if bare else stream)
+        library, handle = self._libraries.begin_call(array, stream)
         address, shape, element = library.read(name, array, handle, name == "dst")
         place = (
             integer("peer", peer),
@@ -247,7 +261,7 @@ class Communicator:
             math.prod(shape) * element.nbytes,
             integer("offset", offset, 0, 2**64 - 1),
         )
-        return (window._core, *place, _core.Path[path]), handle
+        return (window._core, *place, path_named(path)), handle
 
     def _current_streams(self) -> list[int]:
         return [library.current_stream() for library in self._libraries.with_streams()]

@@ -92,10 +92,21 @@ struct LaunchShape {
 /// Copies from this rank's device to one other, in order, and needs no compute unit. One thread uses it.
 class CopyEngine {
  public:
+  struct Copy {
+    std::byte* to;
+    const std::byte* from;
+    std::size_t bytes;
+  };
+  /// Of an aligned word of 4 or 8 bytes, as a system-scope release of all that came before it.
+  struct Store {
+    std::byte* to;
+    std::uint64_t value;
+    std::size_t bytes;
+  };
+
   virtual ~CopyEngine() = default;
-  virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
-  /// Stores an aligned word of 4 or 8 bytes, as a system-scope release of all that came before it.
-  virtual void store(std::byte* to, std::uint64_t value, std::size_t bytes) = 0;
+  /// Starts the copies, in any order, and after them the stores, in theirs.
+  virtual void submit(std::span<const Copy> copies, std::span<const Store> stores) = 0;
   /// Its later work comes after the other's work so far. Both are of one backend.
   virtual void follow(CopyEngine& other) = 0;
   virtual bool done() noexcept = 0;

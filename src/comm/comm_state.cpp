@@ -74,6 +74,7 @@ std::shared_ptr<CommState> CommState::create(CommSetup setup) {
   std::shared_ptr<CommState> state(new CommState(std::move(setup)));
   state->connect();
   state->create_control_window();
+  state->collectives_ = create_collectives(*state);
   log_info(fmt::format("Rank {} of {} runs on {} ({}).", state->rank(), state->size(), state->backend().device().name,
                        state->backend().device().identity));
   return state;
@@ -171,11 +172,13 @@ void CommState::close() noexcept {
   if (!drained) {
     // A kernel still runs, and freeing its memory would break the device for the whole process.
     if (reclaimer_) reclaimer_->keep_everything();
-    abandon(std::move(proxy_), std::move(errors_), std::move(backend_), std::move(reclaimer_), std::move(control_));
+    abandon(std::move(proxy_), std::move(errors_), std::move(backend_), std::move(reclaimer_), std::move(control_),
+            std::move(collectives_));
     return;
   }
   if (reclaimer_) reclaimer_->detach();
   proxy_.reset();
+  collectives_.reset();
   control_.reset();
   errors_.reset();
   backend_.reset();
@@ -189,8 +192,6 @@ int CommState::block_share() const {
   const DeviceInfo& device = backend_->device();
   return std::clamp(device.compute_units / membership_.crowding.on_device, 1, device.max_resident_blocks);
 }
-
-std::string CommState::next_name() { return fmt::format("{}/{}", name_, names_given_++); }
 
 bool CommState::is_shared_with_other_ranks(Stream stream) const {
   return membership_.crowding.in_process > 1 && backend_->is_process_default(stream);

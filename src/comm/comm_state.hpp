@@ -9,7 +9,12 @@
 
 namespace warpwire::detail {
 
+class Collectives;
+class CommState;
 struct WindowMemory;
+
+/// Collective. A communicator only keeps them; they are an operation, in src/collectives.
+std::shared_ptr<Collectives> create_collectives(CommState& comm);
 
 struct CommSetup {
   Invitation invitation;
@@ -51,6 +56,7 @@ class CommState {
   const CommHandle& handle() const { return handle_; }
   const WindowMemory& control() const { return *control_; }
   WindowTable& windows() { return windows_; }
+  Collectives& collectives() const { return *collectives_; }
   const CommKernels& kernels() const { return kernels_; }
   /// Different for each communicator and rank of this process.
   std::uint32_t number() const { return number_; }
@@ -61,8 +67,8 @@ class CommState {
   int block_share() const;
   /// The same on every rank, and different for each communicator.
   const std::string& name() const { return name_; }
-  /// A name that is the same on every rank and new each time. Collective, though it sends nothing.
-  std::string next_name();
+  /// A number that is the same on every rank and new each time. Collective, though it sends nothing.
+  std::uint64_t next_serial() { return ++last_serial_; }
 
   Stream stream_for(OptionalStream stream) const;
   void require_not_capturing(std::string_view operation, Stream stream) const;
@@ -106,7 +112,7 @@ class CommState {
   CommSetup setup_;
   std::uint32_t number_;
   std::string name_;
-  std::uint64_t names_given_ = 0;
+  std::uint64_t last_serial_ = 0;
   Membership membership_;
   CommHandle handle_{};
   CommKernels kernels_{};
@@ -114,6 +120,7 @@ class CommState {
   std::unique_ptr<Backend> backend_;
   std::shared_ptr<Reclaimer> reclaimer_;
   std::shared_ptr<const WindowMemory> control_;
+  std::shared_ptr<Collectives> collectives_;
   std::unique_ptr<ErrorState> errors_;
   std::unique_ptr<Proxy> proxy_;
   std::unique_ptr<Mesh> mesh_;

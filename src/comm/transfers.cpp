@@ -34,7 +34,7 @@ class Transfer {
     if (offset > handle.nbytes || bytes > handle.nbytes - offset) {
       refuse(fmt::format("{} bytes at offset {} do not lie in a window of {}", bytes, offset, handle.nbytes));
     }
-    if (bytes != 0 && !comm_.windows().holds(local, bytes)) {
+    if (bytes != 0 && !comm_.windows().holding(local, bytes)) {
       refuse(fmt::format("the {} local bytes at {} are not in this rank's part of a window. Use a view of one", bytes,
                          local));
     }

@@ -37,6 +37,7 @@ class WindowBuilder {
   WindowBuilder(CommState& comm, std::string_view operation, std::size_t nbytes)
       : comm_(comm), backend_(comm.backend()), operation_(operation), locals_(comm.membership().team(Team::local)) {
     memory_->handle = {.base = nullptr,
+                       .own = nullptr,
                        .stride = 0,
                        .nbytes = nbytes,
                        .starts = nullptr,
@@ -64,19 +65,24 @@ class WindowBuilder {
       offers.push_back({peer == comm_.rank() ? mine.handle : frames[peer].descriptor.get(),
                         reader.integer<std::size_t>(), reader.integer<std::size_t>()});
     }
-    const std::string key = fmt::format("{} {} {}", comm_.next_name(), locals_.front(), backend_.device().identity);
+    memory_->serial = comm_.next_serial();
+    const std::string key =
+        fmt::format("{}/{} {} {}", comm_.name(), memory_->serial, locals_.front(), backend_.device().identity);
+    std::shared_ptr<const WindowMemory> owned;
     comm_.agree(operation_, "", [&] {
       try {
         place(key, offers);
         adopt(*memory_);
+        memory_->handle.own = memory_->local();
         upload_starts_unless_flat();
-        comm_.windows().enter(memory_);
+        owned = comm_.reclaimer().guard<const WindowMemory>(memory_);
+        comm_.windows().enter(memory_, owned);
       } catch (const DriverError& error) {
         explain_memory_failure(error, backend_, 0);
       }
       return Contribution{};
     });
-    return comm_.reclaimer().guard<const WindowMemory>(memory_);
+    return owned;
   }
 
  private:
@@ -174,6 +180,7 @@ std::shared_ptr<const WindowMemory> register_window(CommState& comm, void* data,
   };
   return WindowBuilder(comm, "register", nbytes).build(make_offer, [&](WindowMemory& memory) {
     memory.own = home;
+    memory.registered = true;
     // A rank reaches its own bytes at their own address, since a GPU does not order accesses through two aliases.
     memory.starts[comm.rank()] = start - memory.handle.base;
   });

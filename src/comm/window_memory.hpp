@@ -16,6 +16,8 @@ struct WindowMemory {
   std::byte* local() const { return address_of(handle.rank); }
 
   WindowHandle handle{};
+  std::uint64_t serial = 0;  ///< The same on every rank, and never 0.
+  bool registered = false;
   std::vector<std::int64_t> starts;
   std::shared_ptr<AddressRange> range;
   std::shared_ptr<const Shareable> own;

@@ -2,16 +2,14 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "comm/window_memory.hpp"
 
 namespace warpwire::detail {
 
-void WindowTable::enter(const std::shared_ptr<WindowMemory>& memory) {
+void WindowTable::enter(const std::shared_ptr<WindowMemory>& memory, const std::shared_ptr<const WindowMemory>& owned) {
   constexpr std::uint32_t kIds = 1U << kWindowIdBits;
   const std::lock_guard lock(mutex_);
-  std::erase_if(by_id_, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(by_id_, [](const auto& entry) { return entry.second.mapped.expired(); });
   if (by_id_.size() == kIds)
     throw InvalidArgument(fmt::format("A communicator cannot have more than {} windows.", kIds));
   // An id rests for as long as it can, so that a kernel which uses a closed window is found out.
@@ -19,23 +17,23 @@ void WindowTable::enter(const std::shared_ptr<WindowMemory>& memory) {
     last_id_ = (last_id_ + 1) % kIds;
   } while (by_id_.contains(last_id_));
   memory->handle.id = last_id_;
-  by_id_[last_id_] = memory;
+  by_id_[last_id_] = {memory, owned, reinterpret_cast<std::uintptr_t>(memory->local()), memory->handle.nbytes};
 }
 
 std::shared_ptr<const WindowMemory> WindowTable::with_id(std::uint32_t id) const {
   const std::lock_guard lock(mutex_);
   const auto found = by_id_.find(id);
-  return found == by_id_.end() ? nullptr : found->second.lock();
+  return found == by_id_.end() ? nullptr : found->second.mapped.lock();
 }
 
-bool WindowTable::holds(const void* data, std::size_t bytes) const {
+std::shared_ptr<const WindowMemory> WindowTable::holding(const void* data, std::size_t bytes) const {
   const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(by_id_, [&](const auto& entry) {
-    const auto memory = entry.second.lock();
-    if (!memory) return false;
-    const auto offset = reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(memory->local());
-    return offset <= memory->handle.nbytes && bytes <= memory->handle.nbytes - offset;
-  });
+  for (const auto& [id, entry] : by_id_) {
+    const std::size_t offset = reinterpret_cast<std::uintptr_t>(data) - entry.start;
+    if (offset > entry.bytes || bytes > entry.bytes - offset) continue;
+    if (auto memory = entry.owned.lock()) return memory;
+  }
+  return nullptr;
 }
 
 }  // namespace warpwire::detail

@@ -12,15 +12,23 @@ struct WindowMemory;
 /// A rank's windows whose memory is still mapped. Any thread may use it.
 class WindowTable {
  public:
-  /// Gives the window its id.
-  void enter(const std::shared_ptr<WindowMemory>& memory);
+  /// Gives the window its id. `owned` is the same memory as its owners hold it, through the reclaimer.
+  void enter(const std::shared_ptr<WindowMemory>& memory, const std::shared_ptr<const WindowMemory>& owned);
+  /// Also one that has been dropped, while queued work may still use it.
   std::shared_ptr<const WindowMemory> with_id(std::uint32_t id) const;
-  /// Whether this rank's part of some window holds all these bytes.
-  bool holds(const void* data, std::size_t bytes) const;
+  /// A window that still has an owner, and whose part on this rank holds all these bytes. Null if there is none.
+  std::shared_ptr<const WindowMemory> holding(const void* data, std::size_t bytes) const;
 
  private:
+  struct Entry {
+    std::weak_ptr<const WindowMemory> mapped;
+    std::weak_ptr<const WindowMemory> owned;
+    std::uintptr_t start;
+    std::size_t bytes;
+  };
+
   mutable std::mutex mutex_;
-  std::map<std::uint32_t, std::weak_ptr<const WindowMemory>> by_id_;
+  std::map<std::uint32_t, Entry> by_id_;
   std::uint32_t last_id_ = 0;
 };
 

@@ -1,11 +1,9 @@
 #include "moe/exchange.hpp"
 
-#include "moe/array_check.hpp"
+#include "comm/array_check.hpp"
 #include "moe/shape.hpp"
 
 namespace warpwire::detail {
-
-using moe::ArrayCheck;
 
 struct Exchange::CombineKind {
   const char* operation;
@@ -46,7 +44,8 @@ Exchange::Exchange(std::shared_ptr<CommState> comm, const MoeOptions& options)
     backend.copy(local + site_.layout.placements, placements.data(), placements.size() * sizeof placements[0],
                  backend.stream());
   });
-  number_ = static_cast<std::uint32_t>(std::hash<std::string>{}(comm_->next_name()));
+  number_ =
+      static_cast<std::uint32_t>(std::hash<std::string>{}(fmt::format("{}/{}", comm_->name(), comm_->next_serial())));
   saved_key_ = std::hash<std::string>{}(fmt::format("{} {} {}", comm_->name(), options.num_experts, options.top_k));
   site_.comm = comm_->handle();
   site_.workspace = workspace_->handle;
@@ -161,7 +160,7 @@ void Exchange::launch_combine(const CombineKind& kind, Rows y, const Routing& go
   const std::int64_t copied_rows = y.data == shown ? 0 : std::min(y.count, capacity());
   const ArrayCheck check(comm_->backend(), stream, kind.operation, {shown, capacity() * kind.row_bytes},
                          arrays_on_the_device_);
-  const moe::ByteRange input{y.data, copied_rows * kind.row_bytes};
+  const ByteRange input{y.data, copied_rows * kind.row_bytes};
   check("the input", input, kind.element_bytes);
   check("out", {out, got.tokens_ * kind.row_bytes}, kind.element_bytes);
 

@@ -47,17 +47,15 @@ void EnginePath::add(const Request& request, std::uint64_t end) {
   } else if ((request.verb == Verb::put || request.verb == Verb::get) && request.bytes != 0) {
     std::byte* theirs = address_of(request.remote, request.bytes, request.peer);
     std::byte* mine = address_of(request.local, request.bytes, comm_.rank());
-    const Copy copy = request.verb == Verb::put
-                          ? Copy{theirs, mine, request.bytes, {request.remote.window, request.local.window}}
-                          : Copy{mine, theirs, request.bytes, {request.local.window, request.remote.window}};
-    Copy* last = batch.copies.empty() || batch.last_verb != request.verb ? nullptr : &batch.copies.back();
-    if (last != nullptr && last->windows == copy.windows && last->to + last->bytes == copy.to &&
-        last->from + last->bytes == copy.from) {
+    const Copy copy = request.verb == Verb::put ? Copy{theirs, mine, request.bytes} : Copy{mine, theirs, request.bytes};
+    const std::tuple mappings{request.verb, request.remote.window, request.local.window};
+    Copy* last = batch.copies.empty() || batch.last_mappings != mappings ? nullptr : &batch.copies.back();
+    if (last != nullptr && last->to + last->bytes == copy.to && last->from + last->bytes == copy.from) {
       last->bytes += copy.bytes;
     } else {
       batch.copies.push_back(copy);
     }
-    batch.last_verb = request.verb;
+    batch.last_mappings = mappings;
   }
   if (request.remote_slot != kNoSlot) {
     batch.remote_signals[request.remote_slot] += request.verb == Verb::signal ? request.value : 1;
@@ -78,25 +76,27 @@ void EnginePath::submit(bool all) {
   }
 }
 
-void EnginePath::start(int peer, int queue, const Batch& batch) {
-  CopyEngine& engine = engine_to(peer);
-  for (const Copy& copy : batch.copies) engine.copy(copy.to, copy.from, copy.bytes);
-  for (const Store& store : batch.stores) engine.store(store.to, store.value, store.bytes);
-  add_signals(peer, batch.remote_signals);
-  if (!batch.local_signals.empty()) {
-    if (CopyEngine& own = engine_to(comm_.rank()); &own != &engine) own.follow(engine);
-    add_signals(comm_.rank(), batch.local_signals);
-  }
+void EnginePath::start(int peer, int queue, Batch& batch) {
   const ControlLayout layout{static_cast<std::size_t>(comm_.size())};
-  engine.store(comm_.control().local() + layout.done(peer, queue), batch.end, sizeof batch.end);
+  const Store done{comm_.control().local() + layout.done(peer, queue), batch.end, sizeof batch.end};
+  CopyEngine& engine = engine_to(peer);
+  CopyEngine& own = batch.local_signals.empty() ? engine : engine_to(comm_.rank());
+  std::vector<Store> own_stores;
+  add_signals(peer, batch.remote_signals, batch.stores);
+  add_signals(comm_.rank(), batch.local_signals, &own == &engine ? batch.stores : own_stores);
+  batch.stores.push_back(done);
+  engine.submit(batch.copies, batch.stores);
+  if (own_stores.empty()) return;
+  own.follow(engine);
+  own.submit({}, own_stores);
 }
 
-void EnginePath::add_signals(int rank, const std::map<int, std::uint64_t>& amounts) {
+void EnginePath::add_signals(int rank, const std::map<int, std::uint64_t>& amounts, std::vector<Store>& stores) {
   const ControlLayout layout{static_cast<std::size_t>(comm_.size())};
   for (const auto& [slot, amount] : amounts) {
     const std::uint64_t total = totals_[{rank, slot}] += amount;
-    engine_to(rank).store(comm_.control().address_of(rank) + layout.engine_signal(comm_.rank(), slot), total,
-                          sizeof total);
+    stores.push_back(
+        {comm_.control().address_of(rank) + layout.engine_signal(comm_.rank(), slot), total, sizeof total});
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 #include <vector>
 
 #include "backend/backend.hpp"
@@ -28,17 +29,9 @@ class EnginePath {
   void drop_batches() { batches_.clear(); }
 
  private:
-  struct Copy {
-    std::byte* to;
-    const std::byte* from;
-    std::size_t bytes;
-    std::pair<std::uint32_t, std::uint32_t> windows;  ///< Neighbouring addresses may lie in different mappings.
-  };
-  struct Store {
-    std::byte* to;
-    std::uint64_t value;
-    std::size_t bytes;
-  };
+  using Copy = CopyEngine::Copy;
+  using Store = CopyEngine::Store;
+
   /// What has come for one queue since its last submission.
   struct Batch {
     std::vector<Copy> copies;
@@ -46,14 +39,15 @@ class EnginePath {
     std::map<int, std::uint64_t> remote_signals;  ///< What to add to each slot.
     std::map<int, std::uint64_t> local_signals;
     std::uint64_t end = 0;
-    Verb last_verb = Verb::put;  ///< Of the last copy.
+    /// The verb and windows of the last copy. Neighbouring addresses may lie in different mappings.
+    std::tuple<Verb, std::uint32_t, std::uint32_t> last_mappings{};
     bool committed = false;
   };
 
   void check(const Request& request) const;
   std::byte* address_of(WindowPlace place, std::uint64_t bytes, int rank) const;
-  void start(int peer, int queue, const Batch& batch);
-  void add_signals(int rank, const std::map<int, std::uint64_t>& amounts);
+  void start(int peer, int queue, Batch& batch);
+  void add_signals(int rank, const std::map<int, std::uint64_t>& amounts, std::vector<Store>& stores);
   CopyEngine& engine_to(int rank);
 
   CommState& comm_;

@@ -10,8 +10,9 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// By how long the ring has been empty: deferred posts start by themselves, the thread stops spinning, and its naps
-// grow to their longest. That last one is what a post can wait after a pause, and what sets the idle load.
+// By how long the ring has been empty: the thread yields between looks, deferred posts start by themselves, and it
+// takes naps that grow until it sleeps.
+constexpr auto kYieldAfter = 50us;
 constexpr auto kSettleAfter = 200us;
 constexpr auto kNapAfter = 2ms;
 constexpr auto kLongestNap = 8ms;
@@ -81,6 +82,8 @@ bool Proxy::drain() {
 
 void Proxy::run() {
   pthread_setname_np(pthread_self(), "warpwire proxy");
+  // CPU kernels may need this core.
+  const Clock::duration yield_after = comm_.backend().device().warp_size == 1 ? 0us : kYieldAfter;
   auto last_post = Clock::now();
   while (!stopping_) {
     if (drain()) {
@@ -92,11 +95,16 @@ void Proxy::run() {
       or_fail([&] { engines_.submit(true); });
       busy_ = !engines_.done();
     }
+    if (pause < yield_after) continue;
     if (pause < kNapAfter) {
       std::this_thread::yield();
     } else {
       std::unique_lock lock(mutex_);
-      if (!stopping_) woken_.wait_for(lock, std::min<Clock::duration>(pause / kNapsPerPause, kLongestNap));
+      if (stopping_) return;
+      // The control thread looks at the ring about as often as the longest nap would.
+      const Clock::duration nap = pause / kNapsPerPause;
+      nap > kLongestNap && !busy_ ? woken_.wait(lock)
+                                  : void(woken_.wait_for(lock, std::min<Clock::duration>(nap, kLongestNap)));
     }
   }
 }

@@ -107,6 +107,26 @@ TEST(BenchChannel, AWrongCallGivesTheValues) {
   expect_mentions(network.err, {"Path::copy_engine"});
 }
 
+TEST(BenchCollective, EachIsExactAtEachSize) {
+  for (const auto& [name, path] : {std::pair("all-reduce", "direct"),
+                                   {"reduce-scatter", "direct"},
+                                   {"all-gather", "lsa"},
+                                   {"all-gather", "sdma"},
+                                   {"all-to-all", "copy_engine"}}) {
+    const Outcome outcome = run_warpwire({"bench", name, "--backend=cpu", "--threads", "--ranks=3", "--json", "-t",
+                                          path, "-b", "30", "-e", "300K", "-f", "100", "-n", "2", "-w", "1"});
+    ASSERT_EQ(outcome.status, 0) << name << ' ' << path << ": " << outcome.err;
+    const auto results = nlohmann::json::parse(outcome.out).at("results");
+    ASSERT_EQ(results.size(), 3);
+    EXPECT_EQ(results[2].at("bytes"), 300000);
+    EXPECT_GT(results[2].at("window_gigabytes_per_second"), 0);
+    for (const auto& result : results) EXPECT_EQ(result.at("verified"), true);
+  }
+  const Outcome table = run_warpwire({"bench", "all-reduce", "--backend=cpu", "--ranks=2", "-e", "1K"});
+  EXPECT_EQ(table.status, 0) << table.err;
+  expect_mentions(table.out, {"all_reduce of bf16 by 2 ranks", "1024", "exact"});
+}
+
 TEST(BenchMoe, ItsCheckFindsOneWrongBit) {
   on_ranks(1, [](Communicator& comm) {
     bench::Patterns patterns(comm, 3);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "backend/cpu/cpu_backend.hpp"
+#include "support/collective_rig.hpp"
 #include "support/moe_rig.hpp"
 
 namespace warpwire::test {
@@ -31,6 +32,8 @@ struct Machine {
   std::map<ino_t, int> gpu_of_memory;
   std::set<std::pair<int, int>> mappings;  ///< Which GPU mapped whose memory.
   std::map<int, std::size_t> allocated;
+  std::map<const std::byte*, int> gpu_of_mapping;  ///< By its first address.
+  std::set<std::pair<int, int>> engine_copies;     ///< Whose engine wrote to whose memory.
 };
 
 class PretendedRange : public detail::AddressRange {
@@ -45,6 +48,9 @@ class PretendedRange : public detail::AddressRange {
     if (machine_.unlinked.contains(std::minmax(gpu_, owner)))
       throw DriverError("setAccess", "PEER_ACCESS_UNSUPPORTED (217)", false);
     machine_.mappings.insert({gpu_, owner});
+    machine_.gpu_of_mapping.erase(machine_.gpu_of_mapping.lower_bound(base() + offset),
+                                  machine_.gpu_of_mapping.lower_bound(base() + offset + bytes));
+    machine_.gpu_of_mapping[base() + offset] = owner;
     real_->map(offset, handle, bytes);
   }
 
@@ -52,6 +58,31 @@ class PretendedRange : public detail::AddressRange {
   Machine& machine_;
   int gpu_;
   std::unique_ptr<AddressRange> real_;
+};
+
+/// It reaches only the GPU that it was opened to, as a queue of a real engine may.
+class PretendedEngine : public detail::CopyEngine {
+ public:
+  PretendedEngine(Machine& machine, int gpu, std::string destination, std::unique_ptr<CopyEngine> real)
+      : machine_(machine), gpu_(gpu), destination_(std::move(destination)), real_(std::move(real)) {}
+
+  void submit(std::span<const Copy> copies, std::span<const Store> stores) override {
+    for (const Copy& copy : copies) {
+      const std::lock_guard lock(machine_.mutex);
+      const int owner = std::prev(machine_.gpu_of_mapping.upper_bound(copy.to))->second;
+      EXPECT_EQ(fmt::format("GPU-{}", owner), destination_);
+      machine_.engine_copies.insert({gpu_, owner});
+    }
+    real_->submit(copies, stores);
+  }
+  void follow(CopyEngine& /*other*/) override {}
+  bool done() noexcept override { return true; }
+
+ private:
+  Machine& machine_;
+  int gpu_;
+  std::string destination_;
+  std::unique_ptr<CopyEngine> real_;
 };
 
 class PretendedGpu : public detail::CpuBackend {
@@ -62,7 +93,7 @@ class PretendedGpu : public detail::CpuBackend {
   std::size_t free_bytes() override { return machine_.free_bytes; }
 
   detail::Allocation allocate(std::size_t bytes) override {
-    if (bytes > machine_.free_bytes || (machine_.lying_gpu == gpu_ && bytes > 1 << 20))
+    if (bytes > machine_.free_bytes || (machine_.lying_gpu == gpu_ && bytes > 16 << 20))
       throw DriverError("memCreate", "OUT_OF_MEMORY (2)", true);
     detail::Allocation allocation = CpuBackend::allocate(bytes);
     const std::lock_guard lock(machine_.mutex);
@@ -79,6 +110,10 @@ class PretendedGpu : public detail::CpuBackend {
 
   std::unique_ptr<detail::AddressRange> reserve(std::size_t bytes) override {
     return std::make_unique<PretendedRange>(machine_, gpu_, CpuBackend::reserve(bytes));
+  }
+
+  std::unique_ptr<detail::CopyEngine> open_copy_engine(const std::string& destination) override {
+    return std::make_unique<PretendedEngine>(machine_, gpu_, destination, CpuBackend::open_copy_engine(destination));
   }
 
  private:
@@ -161,6 +196,22 @@ TEST(Devices, RanksAreDealtRoundTheGpusByDefault) {
   expect_transfers_reach_the_right_peers(std::vector(4, std::vector{0, 1}), std::nullopt, {0, 1, 0, 1});
 }
 
+TEST(Devices, AllGatherJoinsEightGpusWhateverEachRankSees) {
+  const std::vector all{0, 1, 2, 3, 4, 5, 6, 7};
+  // Two processes of four threads, each with its slice.
+  std::vector sliced(4, std::vector{4, 5, 6, 7});
+  sliced.resize(8, {0, 1, 2, 3});
+  std::vector permuted(8, all);
+  for (int rank = 0; rank < 8; ++rank) {
+    for (int& gpu : permuted[rank]) gpu = (3 * gpu + 2 * rank + 1) % 8;
+  }
+  for (const auto& visible : {std::vector(8, all), sliced, permuted}) {
+    Machine machine;
+    on_ranks(8, expect_all_gathers_to_work, on_machine(machine, visible, std::nullopt));
+    EXPECT_EQ(machine.engine_copies.size(), 64);
+  }
+}
+
 class CpuWithCores : public detail::CpuBackend {
  public:
   CpuWithCores(int cores, const std::string& which) : CpuBackend(describe(cores, which)) {}
@@ -214,8 +265,8 @@ TEST(Devices, OutOfMemoryOnAnEmptyGpuIsNotBelieved) {
   on_ranks(
       2,
       [](Communicator& comm) {
-        const auto allocate = [&] { comm.allocate(4 << 20); };
-        const std::vector<std::string> phrases{"memCreate", "OUT_OF_MEMORY (2)", "4194304 bytes", "85899345920 free",
+        const auto allocate = [&] { comm.allocate(32 << 20); };
+        const std::vector<std::string> phrases{"memCreate", "OUT_OF_MEMORY (2)", "33554432 bytes", "85899345920 free",
                                                "memory is not the likely cause"};
         comm.rank() == 0 ? expect_peer_error(allocate, {1}, phrases) : void(expect_error<Error>(allocate, phrases));
         EXPECT_EQ(comm.allocate(64).nbytes(), 64);
@@ -225,12 +276,12 @@ TEST(Devices, OutOfMemoryOnAnEmptyGpuIsNotBelieved) {
 
 TEST(Devices, OutOfMemoryOnAFullGpuGivesBothNumbers) {
   Machine machine;
-  machine.free_bytes = 1 << 20;
+  machine.free_bytes = 16 << 20;
   on_ranks(
       1,
       [](Communicator& comm) {
-        expect_error<OutOfMemory>([&] { comm.allocate(4 << 20); },
-                                  {"4194304 bytes are needed", "1048576 are free", "memCreate"});
+        expect_error<OutOfMemory>([&] { comm.allocate(32 << 20); },
+                                  {"33554432 bytes are needed", "16777216 are free", "memCreate"});
       },
       on_machine(machine, {{0}}));
 }

@@ -247,7 +247,7 @@ TEST(Channel, TheProxyChecksWhatItIsAskedFor) {
       expect_error<InvalidArgument>([&] { comm.synchronize(); }, {phrase});
     });
   };
-  expect_refusal([](Window&, detail::WindowHandle& handle) { handle.nbytes *= 2; }, "4096 bytes at offset 4096");
+  expect_refusal([](Window&, detail::WindowHandle& handle) { handle.nbytes *= 2; }, "1024 bytes at offset 5120");
   expect_refusal([](Window& window, detail::WindowHandle&) { window.close(); }, "window that is closed");
   expect_refusal([](Window&, detail::WindowHandle& handle) { ++handle.communicator; }, "another communicator");
 }

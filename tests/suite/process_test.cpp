@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "bootstrap/environment.hpp"
+#include "support/collective_rig.hpp"
 #include "support/moe_rig.hpp"
 
 namespace warpwire::test {
@@ -11,12 +12,16 @@ namespace {
 
 const MoeOptions kOptions{.num_experts = 10, .top_k = 3, .hidden = 200, .max_tokens = 16, .scale_bytes = 8};
 
-/// `statuses` is how each rank's process must end.
-void on_processes(const std::vector<int>& statuses, const std::function<void(Communicator&)>& body) {
+/// `statuses` is how each process must end.
+void on_processes(const std::vector<int>& statuses, const std::function<void(Communicator&)>& body,
+                  int ranks_in_each = 1) {
   if (is_rank_process()) {
     const detail::JobPlace place = detail::place_from_environment();
-    Communicator comm = connect(place.invitation, place.rank, place.size);
-    return body(comm);
+    const auto run_rank = [&](int index) {
+      Communicator comm = connect(place.invitation, place.rank * ranks_in_each + index, place.size * ranks_in_each);
+      body(comm);
+    };
+    return ranks_in_each == 1 ? run_rank(0) : in_threads(ranks_in_each, run_rank);
   }
   const std::vector<Outcome> outcomes = rerun_as_processes(static_cast<int>(statuses.size()));
   for (std::size_t rank = 0; rank < statuses.size(); ++rank) {
@@ -39,6 +44,8 @@ TEST(Processes, ExchangeAndShareRegisteredMemory) {
     EXPECT_TRUE(same(download<std::uint8_t>(comm, window.view(peer).data(), 100), {start, start + 100}));
   });
 }
+
+TEST(Processes, SeveralThreadsInEachGatherOnBothPaths) { on_processes({0, 0}, expect_all_gathers_to_work, 3); }
 
 TEST(Processes, ARankKilledInsideDispatchIsNamedAtOnce) {
   on_processes({0, 0, -SIGKILL, 0}, [](Communicator& comm) {

@@ -111,7 +111,15 @@ WW_PROGRAM_KERNEL void channel_amid_a_crowd(warpwire::test::Arguments a) {
   const DeviceWindow window(a.window);
   if (Block{}.index() == 0) {
     const Channel channel = comm.channel(a.peer, a.path);
-    channel.put(Block{}, window.slice(a.bytes, a.bytes), window.slice(0, a.bytes), {.local_signal = {a.slot}});
+    const auto put_quarters = [&](std::size_t first, std::size_t count, PostOptions options) {
+      const Slice from = window.slice(first * a.bytes / 4, count * a.bytes / 4);
+      channel.put(Block{}, window.slice(a.bytes + from.offset, from.bytes), from, options);
+    };
+    // A batch that cannot be merged, then a lone copy.
+    put_quarters(1, 1, {.deferred = true});
+    put_quarters(0, 1, {.deferred = true});
+    channel.flush(Block{});
+    put_quarters(2, 2, {.local_signal = {a.slot}});
     channel.flush(Block{});
   }
   comm.wait_signal(Block{}, comm.rank(), {a.slot}, a.value);

@@ -4,12 +4,15 @@
 
 using warpwire::detail::KernelTable;
 
+KernelTable collectives_fiber32();
 KernelTable comm_fiber32();
 KernelTable moe_fiber32();
 KernelTable test_fiber32();
+KernelTable collectives_fiber64();
 KernelTable comm_fiber64();
 KernelTable moe_fiber64();
 KernelTable test_fiber64();
+KernelTable collectives_unordered();
 KernelTable comm_unordered();
 KernelTable moe_unordered();
 KernelTable test_unordered();
@@ -49,11 +52,14 @@ class RetargetedBackend : public detail::CpuBackend {
 
 std::unique_ptr<detail::Backend> Target::make_backend(const detail::BackendChoice& choice) const {
   if (name == "fiber32")
-    return std::make_unique<RetargetedBackend>(32, Tables{comm_fiber32(), moe_fiber32(), test_fiber32()});
+    return std::make_unique<RetargetedBackend>(
+        32, Tables{collectives_fiber32(), comm_fiber32(), moe_fiber32(), test_fiber32()});
   if (name == "fiber64")
-    return std::make_unique<RetargetedBackend>(64, Tables{comm_fiber64(), moe_fiber64(), test_fiber64()});
+    return std::make_unique<RetargetedBackend>(
+        64, Tables{collectives_fiber64(), comm_fiber64(), moe_fiber64(), test_fiber64()});
   if (name == "unordered")
-    return std::make_unique<RetargetedBackend>(1, Tables{comm_unordered(), moe_unordered(), test_unordered()});
+    return std::make_unique<RetargetedBackend>(
+        1, Tables{collectives_unordered(), comm_unordered(), moe_unordered(), test_unordered()});
   return detail::make_backend({name, choice.device, choice.index_on_host});
 }
 

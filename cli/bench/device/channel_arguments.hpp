@@ -29,7 +29,8 @@ struct ChannelArguments {
   detail::WindowHandle destination;
   Manner manner;
   std::size_t bytes;
-  int batch;  ///< Transfers in a round, which is completed once.
+  std::size_t piece_bytes;  ///< Of one operation: all blocks' parts share the bytes out in whole vectors.
+  int batch;                ///< Transfers in a round, which is completed once.
   int warm_up_rounds;
   int rounds;
   int first_slot;                ///< Each block has its own.

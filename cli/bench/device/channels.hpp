@@ -13,23 +13,43 @@ class Rounds {
   WW_DEVICE explicit Rounds(const ChannelArguments& arguments) : a_(arguments), comm_(arguments.comm) {}
 
   WW_DEVICE void run() const {
+    const Manner& manner = a_.manner;
+    if (manner.primitive == Primitive::barrier) return time([&](std::uint64_t) { return comm_.barrier(group_); });
+    if (manner.primitive != Primitive::put || !manner.by_signal || a_.batch != 1 || manner.parts != 1 ||
+        manner.one_commit) {
+      return time([&](std::uint64_t signals) { return take_round(signals); });
+    }
+    // The plain ping-pong is short enough for the choices above to show, so it has a loop of its own.
+    const Channel to_peer = channel();
+    const Slice to = DeviceWindow(a_.destination).slice(0, a_.bytes);
+    const Slice from = DeviceWindow(a_.source).slice(0, a_.bytes);
+    const Signal slot = signal();
+    if (comm_.rank() == 1 && !comm_.wait_signal(group_, 0, slot, a_.signals_so_far + 1)) return;
+    const std::uint64_t last = a_.signals_so_far + a_.warm_up_rounds + a_.rounds;
+    time([&](std::uint64_t signals) {
+      const std::uint64_t next = signals + comm_.rank();
+      return to_peer.put(group_, to, from, slot) && comm_.wait_signal(group_, peer(), slot, next < last ? next : last);
+    });
+  }
+
+ private:
+  template <class Round>
+  WW_DEVICE void time(Round take) const {
     std::uint64_t start_ns = 0;
     WW_NO_UNROLL
     for (int round = 0; round < a_.warm_up_rounds + a_.rounds; ++round) {
       if (round == a_.warm_up_rounds) start_ns = now_ns();
-      if (!take_round(a_.signals_so_far + round + 1)) return;
+      if (!take(a_.signals_so_far + round + 1)) return;
     }
     if (group_.rank() == 0) a_.spans[Block{}.index()] = {start_ns, now_ns()};
   }
 
- private:
   WW_DEVICE int peer() const { return 1 - comm_.rank(); }
   WW_DEVICE Signal signal() const { return {a_.first_slot + Block{}.index()}; }
   WW_DEVICE Channel channel() const { return comm_.channel(peer(), a_.manner.path, Block{}.index() % kQueues); }
 
   WW_DEVICE bool take_round(std::uint64_t signals) const {
     const Manner& manner = a_.manner;
-    if (manner.primitive == Primitive::barrier) return comm_.barrier(group_);
     if (!manner.by_signal) return post_batch() && channel().flush(group_);
     if (manner.primitive == Primitive::get)
       return post_batch() && comm_.wait_signal(group_, comm_.rank(), signal(), signals);
@@ -39,11 +59,9 @@ class Rounds {
            (a_.batch == 1 ? post_batch() : channel().signal(group_, signal()));
   }
 
-  /// Where a piece starts, when all blocks' parts share the bytes out in whole vectors.
   WW_DEVICE std::size_t start_of(int part) const {
-    const std::size_t pieces = static_cast<std::size_t>(Block{}.count()) * a_.manner.parts;
-    const std::size_t piece = static_cast<std::size_t>(Block{}.index()) * a_.manner.parts + part;
-    return piece == pieces ? a_.bytes : a_.bytes * piece / pieces / 16 * 16;
+    const std::size_t start = a_.piece_bytes * (Block{}.index() * a_.manner.parts + part);
+    return start < a_.bytes ? start : a_.bytes;
   }
 
   WW_DEVICE bool post_batch() const {

@@ -49,6 +49,7 @@ struct HostStatus {
 
 struct WindowHandle {
   std::byte* base;
+  std::byte* own;  ///< This rank's part, which spares kernels the arithmetic.
   std::uint64_t stride;
   std::uint64_t nbytes;
   /// Each rank's distance from `base`, or kUnreachable. Null where that is rank * stride for all.

@@ -105,7 +105,13 @@ class Channel {
   friend class DeviceComm;
 
   WW_DEVICE Channel(const DeviceComm& comm, int peer, Path path, int queue)
-      : comm_(comm), peer_(peer), path_(path), queue_(queue) {}
+      : comm_(comm),
+        peer_(peer),
+        path_(path),
+        queue_(queue),
+        usable_(comm.control().reaches(peer) && static_cast<unsigned>(queue) < kQueues && path <= Path::copy_engine &&
+                path >= Path::automatic),
+        counters_(usable_ ? comm.counters_at(peer) : nullptr) {}
 
   WW_DEVICE bool by_engine() const { return path_ == Path::copy_engine; }
   WW_DEVICE posting::ProxyQueue queue() const { return {comm_.handle_, peer_, queue_}; }
@@ -117,11 +123,10 @@ class Channel {
   template <class Group>
   WW_DEVICE bool transfer(Group group, Operation operation, detail::Verb verb, Slice remote, Slice local,
                           PostOptions options) const {
-    bool ok = check(operation, options) && check_slice(operation, remote) && check_slice(operation, local);
-    if (ok && remote.bytes != local.bytes) {
+    // One test with no branch in it, since a lone warp pays tens of cycles for each.
+    const bool ok = all_of(allows(options), holds(remote), holds(local), remote.bytes == local.bytes);
+    if (!ok && check(operation, options) && check_slice(operation, remote) && check_slice(operation, local))
       comm_.fail(operation, "the peer's range has {} bytes, but this rank's has {}", remote.bytes, local.bytes);
-      ok = false;
-    }
     detail::Request request = request_for(verb, options);
     request.remote = {remote.window.id, remote.offset};
     request.local = {local.window.id, local.offset};
@@ -138,18 +143,43 @@ class Channel {
   template <class Group, class Move>
   WW_DEVICE bool issue(Group group, bool ok, const detail::Request& request, Move move) const {
     group.sync();
+    const bool direct = ok && !by_engine();
     // Lanes may differ in their paths, and all take part in the reservation.
-    const bool posted = queue().post(group, ok && by_engine() && group.rank() == 0, request);
-    if (!ok || by_engine()) return group.all(ok && posted);
+    if (!direct || std::is_same_v<Group, Lanes>) {
+      const bool posted = queue().post(group, ok && by_engine() && group.rank() == 0, request);
+      if (!direct) return group.all(ok && posted);
+    }
     move();
     if (request.remote_slot != detail::kNoSlot) {
-      comm_.signal(group, peer_, {request.remote_slot}, request.verb == detail::Verb::signal ? request.value : 1);
+      DeviceComm::add(group, counters_, {request.remote_slot},
+                      request.verb == detail::Verb::signal ? request.value : 1);
     }
-    if (request.local_slot != detail::kNoSlot) comm_.signal(group, comm_.rank(), {request.local_slot});
+    if (request.local_slot != detail::kNoSlot)
+      DeviceComm::add(group, comm_.counters_at(comm_.rank()), {request.local_slot}, 1);
     return true;
   }
 
+  template <class... Tests>
+  WW_DEVICE static bool all_of(Tests... tests) {
+    return (static_cast<int>(tests) & ...) != 0;
+  }
+
+  WW_DEVICE bool allows(PostOptions options) const {
+    const auto is_slot = [](int slot) { return slot == detail::kNoSlot || static_cast<unsigned>(slot) < kSignalSlots; };
+    return all_of(usable_, is_slot(options.remote_signal.slot), is_slot(options.local_signal.slot));
+  }
+
+  WW_DEVICE bool is_mine(const Slice& slice) const {
+    return slice.window.communicator == comm_.handle_.control.communicator;
+  }
+
+  WW_DEVICE bool holds(const Slice& slice) const {
+    const std::size_t nbytes = slice.window.nbytes;
+    return all_of(is_mine(slice), slice.offset <= nbytes, slice.bytes <= nbytes - slice.offset);
+  }
+
   WW_DEVICE bool check(Operation operation, PostOptions options) const {
+    if (allows(options)) return true;
     if (!comm_.check_peer(operation, peer_) ||
         !comm_.check_range(operation, "queue {} is not in [0, {})", queue_, kQueues)) {
       return false;
@@ -165,11 +195,11 @@ class Channel {
   }
 
   WW_DEVICE bool check_slice(Operation operation, const Slice& slice) const {
-    if (slice.window.communicator != comm_.handle_.control.communicator) {
+    if (holds(slice)) return true;
+    if (!is_mine(slice)) {
       comm_.fail(operation, "a window of {} bytes belongs to another communicator", slice.window.nbytes);
       return false;
     }
-    if (slice.offset <= slice.window.nbytes && slice.bytes <= slice.window.nbytes - slice.offset) return true;
     comm_.fail(operation, "{} bytes at offset {} do not lie in a window of {}", slice.bytes, slice.offset,
                slice.window.nbytes);
     return false;
@@ -187,6 +217,8 @@ class Channel {
   int peer_;
   Path path_;
   int queue_;
+  bool usable_;
+  std::uint64_t* counters_;  ///< The peer's, for this rank.
 };
 
 WW_DEVICE Channel DeviceComm::channel(int peer, Path path, int queue) const { return {*this, peer, path, queue}; }

@@ -20,13 +20,6 @@ struct Arrival {
   std::uint64_t epoch;  ///< 0 if the arrival failed.
 };
 
-struct Post {
-  bool arrived;
-  /// Whether the poster has gone on to a later epoch, whose message this then is.
-  bool overtaken;
-  std::uint32_t message;
-};
-
 class Channel;
 
 /// A communicator as kernels see it. Pass `comm.handle()` for it.
@@ -59,12 +52,7 @@ class DeviceComm {
   template <class Group>
   WW_DEVICE bool signal(Group group, int peer, Signal signal, std::uint64_t amount = 1) const {
     if (!check_signal({"signal"}, peer, signal)) return false;
-    group.sync();
-    // Release: pairs with the acquire in wait_signal() and read_signal().
-    if (group.rank() == 0) {
-      target::add_release<Scope::system>(control().peer<std::uint64_t>(peer, layout().signal(rank(), signal.slot)),
-                                         amount);
-    }
+    add(group, counters_at(peer), signal, amount);
     return true;
   }
 
@@ -72,8 +60,7 @@ class DeviceComm {
   WW_DEVICE std::uint64_t read_signal(int source, Signal signal) const {
     if (!check_signal({"read_signal"}, source, signal)) return 0;
     // Acquire: pairs with the release in signal(), and with a copy engine's store.
-    const std::uint64_t* words = counter(source, signal);
-    return target::load_acquire<Scope::system>(words) + target::load_acquire<Scope::system>(words + 1);
+    return target::load_sum_acquire(counter(source, signal));
   }
 
   template <class Group>
@@ -89,10 +76,8 @@ class DeviceComm {
   WW_DEVICE Post wait_post(const Mailbox& mailbox, int source, std::uint64_t epoch, Operation operation) const {
     if (!check_range(operation, "rank {} is not in [0, {})", source, size())) return {};
     std::uint64_t seen = 0;
-    const bool arrived =
-        waiting::until_at_least<Mailbox::kMessageBits>(handle_, &mailbox.word, epoch, source, operation, seen);
-    return {arrived, static_cast<std::uint32_t>(seen >> Mailbox::kMessageBits) != static_cast<std::uint32_t>(epoch),
-            static_cast<std::uint32_t>(seen)};
+    waiting::until_at_least<Mailbox::kMessageBits>(handle_, &mailbox.word, epoch, source, operation, seen);
+    return Mailbox{seen}.held(epoch);
   }
 
   /// Meets one group of each rank in the team. Groups that meet at the same time use different slots.
@@ -151,6 +136,19 @@ class DeviceComm {
   WW_DEVICE detail::ControlLayout layout() const { return {static_cast<std::size_t>(size())}; }
   WW_DEVICE const std::uint64_t* counter(int source, Signal signal) const {
     return control().local<std::uint64_t>(layout().signal(source, signal.slot));
+  }
+
+  /// A peer's counters for this rank.
+  WW_DEVICE std::uint64_t* counters_at(int peer) const {
+    return control().peer<std::uint64_t>(peer, layout().signal(rank(), 0));
+  }
+
+  template <class Group>
+  WW_DEVICE static void add(Group group, std::uint64_t* counters, Signal signal, std::uint64_t amount) {
+    std::uint64_t* word = counters + 2 * static_cast<std::size_t>(signal.slot);
+    group.sync();
+    // Release: pairs with the acquire in wait_signal() and read_signal().
+    if (group.rank() == 0) target::add_release<Scope::system>(word, amount);
   }
 
   template <class... Values>

@@ -7,6 +7,12 @@ inline namespace WW_TARGET {
 namespace copying {
 
 template <class Unit, class Group>
+WW_DEVICE void copy_one(Group group, std::byte* to, const std::byte* from, std::size_t bytes) {
+  const std::size_t at = sizeof(Unit) * group.rank();
+  if (at < bytes) *reinterpret_cast<Unit*>(to + at) = *reinterpret_cast<const Unit*>(from + at);
+}
+
+template <class Unit, class Group>
 WW_DEVICE void copy_units(Group group, std::byte* to, const std::byte* from, std::size_t bytes) {
   WW_NO_UNROLL
   for (std::size_t i = group.rank(); i < bytes / sizeof(Unit); i += group.size()) {
@@ -40,6 +46,11 @@ WW_DEVICE void copy_bytes(Group group, std::byte* to, const std::byte* from, std
       RowMover<>().copy(from + at, &place, 1, static_cast<std::uint32_t>(bytes - at < kMost ? bytes - at : kMost));
     }
   } else {
+    // Latency matters most to what is small and aligned, which takes one access in each thread and no loop.
+    const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from) | bytes;
+    if (bits % 16 == 0 && bytes <= sizeof(Bytes16) * group.size()) return copy_one<Bytes16>(group, to, from, bytes);
+    if (bits % 4 == 0 && bytes <= sizeof(std::uint32_t) * group.size())
+      return copy_one<std::uint32_t>(group, to, from, bytes);
     const std::uintptr_t skew = reinterpret_cast<std::uintptr_t>(to) ^ reinterpret_cast<std::uintptr_t>(from);
     const std::size_t low_bits = skew % 16 == 0 ? 15 : (skew % 4 == 0 ? 3 : 0);
     const std::size_t to_boundary = -reinterpret_cast<std::uintptr_t>(to) & low_bits;

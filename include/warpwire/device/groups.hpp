@@ -107,6 +107,13 @@ using target::device_add;
 using target::shared_add;
 using target::shared_or;
 
+// For a kernel that is launched to overlap the end of the one before it.
+using target::await_previous_kernel;
+using target::let_next_kernel_start;
+
+/// Whether a kernel starts with a fence after all that earlier kernels on its stream did.
+using target::kKernelsAreFenced;
+
 using target::now_ns;
 using target::popcount;
 

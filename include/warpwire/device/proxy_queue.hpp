@@ -33,10 +33,8 @@ class ProxyQueue {
     const std::uint64_t lap = detail::RingEntry::lap_of(position, comm_.ring_depth);
     std::uint64_t* words = comm_.status->ring.entries[position & (comm_.ring_depth - 1)].words;
     // Release: pairs with the acquire in RingReader::peek(), so the engine reads the source after it was written.
-    target::store_release<Scope::system>(words, entry.words[0] | lap);
-    WW_UNROLL
-    for (int i = 1; i < detail::RingEntry::kWords; ++i)
-      target::store_relaxed<Scope::system>(words + i, entry.words[i] | lap);
+    target::store_four_release(
+        words, {entry.words[0] | lap, entry.words[1] | lap, entry.words[2] | lap, entry.words[3] | lap});
     target::raise_relaxed<Scope::device>(word(layout().posted(peer_, queue_)), 2 * (position + 1) + request.deferred);
     return true;
   }

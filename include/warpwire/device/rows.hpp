@@ -29,10 +29,19 @@ class RowMover {
     rows_.copy(from, to, count, bytes);
   }
 
-  /// Adds `count` rows of T (float, Half or Bfloat16) to +0 in f32, in the order given, and rounds once.
+  /// Adds `count` rows of T (float, Half or Bfloat16) to +0 in f32, in the order given, and rounds once. A bulk
+  /// mover takes at most kMaxRowFanOut.
   template <class T>
   WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
     rows_.template sum<T>(from, count, to, bytes);
+  }
+
+  /// Replaces each of the rows with that sum.
+  template <class T>
+  WW_DEVICE void sum_in_place(std::byte* const* rows, int count, std::uint32_t bytes)
+    requires(kPath == RowPath::vector)
+  {
+    rows_.template sum_in_place<T>(rows, count, bytes);
   }
 
   /// After it, what was written counts as ordinary stores of this warp, which a signal or a post can publish.
@@ -41,6 +50,13 @@ class RowMover {
  private:
   target::Rows<kPath> rows_;
 };
+
+// The conversions that a sum uses, for single elements. Narrowing rounds to the nearest, ties to even.
+using target::bits_of;
+using target::float_from_bits;
+using target::narrow;
+using target::narrow_pair;
+using target::widen;
 
 }  // namespace WW_TARGET
 }  // namespace warpwire

@@ -60,7 +60,7 @@ WW_DEVICE detail::FaultKind reason_to_stop(const detail::CommHandle& comm, int p
 
 /// Polls until the count in `word`, which lies above its low kLowBits bits, is at least `expected`; `seen` gets the
 /// word. A count shorter than 64 bits may wrap round. Gives up, records why and returns false at the deadline, when
-/// `peer` has gone, or when this rank has failed in any other way. With kWords, the count is the sum of so many.
+/// `peer` has gone, or when this rank has failed in any other way. With kWords of 2, the count is a pair's sum.
 template <int kLowBits, int kWords = 1>
 WW_DEVICE bool until_at_least(const detail::CommHandle& comm, const std::uint64_t* word, std::uint64_t expected,
                               int peer, Operation operation, std::uint64_t& seen) {
@@ -69,9 +69,7 @@ WW_DEVICE bool until_at_least(const detail::CommHandle& comm, const std::uint64_
   WW_NO_UNROLL
   for (std::uint64_t polls = 1;; ++polls) {
     // Acquire: pairs with the release of the signal, post or arrival that wrote the word.
-    seen = 0;
-    WW_UNROLL
-    for (int i = 0; i < kWords; ++i) seen += target::load_acquire<Scope::system>(word + i);
+    seen = kWords == 1 ? target::load_acquire<Scope::system>(word) : target::load_sum_acquire(word);
     if (kLowBits == 0 ? seen >= expected : static_cast<std::int64_t>(seen - (expected << kLowBits)) >= 0) return true;
     if (stop != detail::FaultKind::none) break;
     if (polls % target::kPollsPerCheck == 0) {

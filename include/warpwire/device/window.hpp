@@ -37,7 +37,7 @@ class DeviceWindow {
 
   template <class T = std::byte>
   WW_DEVICE T* local(std::size_t offset = 0) const {
-    return peer<T>(handle_.rank, offset);
+    return reinterpret_cast<T*>(handle_.own + offset);
   }
 
  private:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from warpwire import _core
-from warpwire._arrays.dlpack import DlpackLibrary, Loans
+from warpwire._arrays.dlpack import DeviceArray, DlpackLibrary, Loans
 from warpwire._arrays.jax import JaxLibrary
 from warpwire._arrays.library import Array, Element, Library, Shape
 from warpwire._arrays.numpy import NumpyLibrary
@@ -55,6 +55,15 @@ class Libraries(dict[type, Library]):
         """For a call with no array of the caller's library: the current stream of torch, or else of CuPy, if in use."""
         own = self._rank.stream
         return next((stream for library in self.with_streams() if (stream := library.current_stream()) != own), own)
+
+    def begin_call(self, array: Array, stream: Any) -> tuple[Library, int]:
+        """The library and the stream of a call on an array that may be a bare view.
+
+        That has no library, and is filled and read by whichever the program uses.
+        """
+        library = self[type(array)]
+        bare = stream is None and isinstance(array, DeviceArray)
+        return library, library.begin_call(self.ambient_stream() if bare else stream)
 
     def work_is_done(self) -> None:
         self._loans.end()

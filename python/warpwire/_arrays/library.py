@@ -42,7 +42,7 @@ class Library(ABC):
 
     @abstractmethod
     def empty(self, element: Element, shape: Shape, stream: int) -> tuple[Array, int]:
-        """A new array of one or two axes for work on `stream`, and its address."""
+        """A new array for work on `stream`, and its address."""
 
     @abstractmethod
     def element_named(self, name: str) -> Element: ...

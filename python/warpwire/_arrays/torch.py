@@ -20,6 +20,10 @@ _current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device
 _empty_on_gpu = getattr(getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None)
 
 
+def _strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 class TorchLibrary(Library):
     def __init__(self, rank: _core.Rank) -> None:
         super().__init__(rank)
@@ -53,7 +57,7 @@ class TorchLibrary(Library):
         if not self._on_gpu:
             array = torch.empty(shape, dtype=element.native, device=self._device)
         elif _empty_on_gpu and stream == _current_stream(self._ordinal) and _current_device() == self._ordinal:
-            array = _empty_on_gpu(shape, (shape[1], 1) if len(shape) == 2 else (1,), element.native)
+            array = _empty_on_gpu(shape, (shape[1], 1) if len(shape) == 2 else _strides(shape), element.native)
         else:
             with self.using(stream):
                 array = torch.empty(shape, dtype=element.native, device=self._device)

@@ -41,15 +41,16 @@ std::shared_ptr<std::byte> allocate_aligned(std::size_t bytes) {
 /// The thread that calls it does the copying.
 class ThreadEngine : public CopyEngine {
  public:
-  void copy(std::byte* to, const std::byte* from, std::size_t bytes) override { std::memmove(to, from, bytes); }
-
-  // Release: pairs with the acquire of a kernel's wait.
-  void store(std::byte* to, std::uint64_t value, std::size_t bytes) override {
-    if (bytes == sizeof value) {
-      std::atomic_ref(*reinterpret_cast<std::uint64_t*>(to)).store(value, std::memory_order_release);
-    } else {
-      std::atomic_ref(*reinterpret_cast<std::uint32_t*>(to))
-          .store(static_cast<std::uint32_t>(value), std::memory_order_release);
+  void submit(std::span<const Copy> copies, std::span<const Store> stores) override {
+    for (const auto& [to, from, bytes] : copies) std::memmove(to, from, bytes);
+    // Release: pairs with the acquire of a kernel's wait.
+    for (const auto& [to, value, bytes] : stores) {
+      if (bytes == sizeof value) {
+        std::atomic_ref(*reinterpret_cast<std::uint64_t*>(to)).store(value, std::memory_order_release);
+      } else {
+        std::atomic_ref(*reinterpret_cast<std::uint32_t*>(to))
+            .store(static_cast<std::uint32_t>(value), std::memory_order_release);
+      }
     }
   }
 

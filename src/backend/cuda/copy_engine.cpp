@@ -28,6 +28,10 @@ CUstream stream_between(const Gpu& gpu, const std::string& destination) {
 class StreamEngine : public CopyEngine {
  public:
   StreamEngine(const Gpu& gpu, const std::string& destination) : gpu_(gpu) {
+    // The thread that uses it needs no context of its own, and a scope costs less if it finds this one current.
+    CUcontext current = nullptr;
+    WW_CUDA(cuCtxGetCurrent, &current);
+    if (current == nullptr) WW_CUDA(cuCtxSetCurrent, gpu_.context());
     const CleanUpScope scope(gpu_.context());
     stream_ = stream_between(gpu, destination);
     WW_CUDA(cuEventCreate, &end_, CU_EVENT_DISABLE_TIMING);
@@ -39,22 +43,15 @@ class StreamEngine : public CopyEngine {
     driver().cuEventDestroy(end_);
   }
 
-  void copy(std::byte* to, const std::byte* from, std::size_t bytes) override {
+  void submit(std::span<const Copy> copies, std::span<const Store> stores) override {
     const CleanUpScope scope(gpu_.context());
     end_is_recorded_ = false;
-    WW_CUDA(cuMemcpyDtoDAsync, device_pointer(to), device_pointer(from), bytes, stream_);
-  }
-
-  // By default the driver puts a system-scope fence before the write.
-  void store(std::byte* to, std::uint64_t value, std::size_t bytes) override {
-    const CleanUpScope scope(gpu_.context());
-    end_is_recorded_ = false;
-    if (bytes == sizeof value) {
-      WW_CUDA(cuStreamWriteValue64, stream_, device_pointer(to), value, CU_STREAM_WRITE_VALUE_DEFAULT);
-    } else {
-      WW_CUDA(cuStreamWriteValue32, stream_, device_pointer(to), static_cast<std::uint32_t>(value),
-              CU_STREAM_WRITE_VALUE_DEFAULT);
+    if (!copy_in_one_call(copies)) {
+      for (const auto& [to, from, bytes] : copies)
+        WW_CUDA(cuMemcpyDtoDAsync, device_pointer(to), device_pointer(from), bytes, stream_);
     }
+    for (std::size_t at = 0; at < stores.size(); at += kMostStoresInCall)
+      store_in_one_call(stores.subspan(at, std::min(kMostStoresInCall, stores.size() - at)));
   }
 
   void follow(CopyEngine& other) override {
@@ -69,6 +66,47 @@ class StreamEngine : public CopyEngine {
   }
 
  private:
+  static constexpr std::size_t kMostStoresInCall = 128;
+
+  bool copy_in_one_call([[maybe_unused]] std::span<const Copy> copies) {
+#if CUDA_VERSION >= 13000
+    if (copies.size() < 2 || driver().cuMemcpyBatchAsync == nullptr) return false;
+    std::vector<CUdeviceptr> to;
+    std::vector<CUdeviceptr> from;
+    std::vector<std::size_t> bytes;
+    for (const Copy& copy : copies) {
+      to.push_back(device_pointer(copy.to));
+      from.push_back(device_pointer(copy.from));
+      bytes.push_back(copy.bytes);
+    }
+    CUmemcpyAttributes attributes{};
+    attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+    attributes.flags = CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE;
+    std::size_t first = 0;
+    WW_CUDA(cuMemcpyBatchAsync, to.data(), from.data(), bytes.data(), copies.size(), &attributes, &first, 1, stream_);
+    return true;
+#else
+    return false;
+#endif
+  }
+
+  // By default the driver puts a system-scope fence before each write.
+  void store_in_one_call(std::span<const Store> stores) {
+    std::array<CUstreamBatchMemOpParams, kMostStoresInCall> writes;  // NOLINT(*-member-init)
+    for (std::size_t i = 0; i < stores.size(); ++i) {
+      auto& write = writes[i].writeValue = {};
+      write.address = device_pointer(stores[i].to);
+      if (stores[i].bytes == sizeof(std::uint64_t)) {
+        write.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
+        write.value64 = stores[i].value;
+      } else {
+        write.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+        write.value = static_cast<std::uint32_t>(stores[i].value);
+      }
+    }
+    WW_CUDA(cuStreamBatchMemOp, stream_, stores.size(), writes.data(), 0);
+  }
+
   const Gpu& gpu_;
   CUstream stream_ = nullptr;
   CUevent end_ = nullptr;

@@ -27,6 +27,8 @@ struct LoadedDriver {
     };
 #define WW_QUOTE(versioned_name) #versioned_name
 #define WW_FIND(function) find(functions.function, WW_QUOTE(function));
+    WW_CUDA_OPTIONAL_FUNCTIONS(WW_FIND)
+    trouble.clear();
     WW_CUDA_FUNCTIONS(WW_FIND)
     if (!trouble.empty()) return;
     if (const CUresult result = functions.cuInit(0); result != CUDA_SUCCESS) {

@@ -62,6 +62,7 @@ namespace warpwire::detail::cuda {
   X(cuModuleGetFunctionCount)               \
   X(cuModuleLoadData)                       \
   X(cuPointerGetAttribute)                  \
+  X(cuStreamBatchMemOp)                     \
   X(cuStreamBeginCapture)                   \
   X(cuStreamCreate)                         \
   X(cuStreamCreateWithPriority)             \
@@ -71,13 +72,19 @@ namespace warpwire::detail::cuda {
   X(cuStreamQuery)                          \
   X(cuStreamSynchronize)                    \
   X(cuStreamWaitEvent)                      \
-  X(cuStreamWriteValue32)                   \
-  X(cuStreamWriteValue64)                   \
   X(cuThreadExchangeStreamCaptureMode)
+
+// These are null where the driver is older than the toolkit.
+#if CUDA_VERSION >= 13000
+#define WW_CUDA_OPTIONAL_FUNCTIONS(X) X(cuMemcpyBatchAsync)
+#else
+#define WW_CUDA_OPTIONAL_FUNCTIONS(X)
+#endif
 
 struct Driver {
 #define WW_DECLARE(function) decltype(&::function) function;
   WW_CUDA_FUNCTIONS(WW_DECLARE)
+  WW_CUDA_OPTIONAL_FUNCTIONS(WW_DECLARE)
 #undef WW_DECLARE
 };
 

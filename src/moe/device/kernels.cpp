@@ -9,7 +9,7 @@ using namespace warpwire::detail::moe;
 // The scheduler starts every kernel early, so every kernel must come from this.
 #define WW_MOE_KERNEL(name, Arguments, ...)                      \
   WW_PROGRAM_KERNEL void name(WW_IN_PLACE Arguments arguments) { \
-    target::await_previous_kernel();                             \
+    await_previous_kernel();                                     \
     __VA_ARGS__(arguments);                                      \
   }
 

@@ -41,7 +41,7 @@ class Workspace {
   }
   template <class T>
   WW_DEVICE T* mine(std::size_t offset, std::size_t index = 0) const {
-    return at<T>(comm.rank(), offset, index);
+    return window_.local<T>(offset) + index;
   }
 
   WW_DEVICE State& state() const { return *mine<State>(layout.control.state); }

@@ -65,6 +65,13 @@ class Rows {
     }
   }
 
+  template <class T>
+  void sum_in_place(std::byte* const* rows, int count, std::uint32_t bytes) {
+    if (count == 0) return;
+    sum<T>(rows, count, rows[0], bytes);
+    copy(rows[0], rows + 1, count - 1, bytes);
+  }
+
  private:
   static constexpr bool kStream = kPath == RowPath::bulk;
 

@@ -26,6 +26,7 @@ namespace target {
 inline constexpr const char* kBackend = "cuda";
 inline constexpr int kWarpSize = 32;
 inline constexpr int kMaxWarps = 32;
+inline constexpr bool kKernelsAreFenced = true;
 inline constexpr unsigned kAllLanes = ~0U;
 
 WW_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
@@ -90,6 +91,29 @@ WW_DEVICE std::uint64_t fetch_add_acq_rel(std::uint64_t* word, std::uint64_t val
 
 #undef WW_SCOPED_ASM
 
+WW_DEVICE void store_four_release(std::uint64_t* words, const std::uint64_t (&values)[4]) {
+  asm volatile("st.release.sys.global.v2.u64 [%0], {%1, %2}; st.relaxed.sys.global.v2.u64 [%0 + 16], {%3, %4};"
+               :
+               : "l"(words), "l"(values[0]), "l"(values[1]), "l"(values[2]), "l"(values[3])
+               : "memory");
+}
+
+WW_DEVICE std::uint64_t load_relaxed_if(const std::uint64_t* word, bool wanted) {
+  std::uint64_t value = 0;
+  asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0; @wanted ld.relaxed.sys.global.u64 %0, [%1]; }"
+               : "+l"(value)
+               : "l"(word), "r"(wanted ? 1 : 0)
+               : "memory");
+  return value;
+}
+
+WW_DEVICE std::uint64_t load_sum_acquire(const std::uint64_t* pair) {
+  std::uint64_t first;
+  std::uint64_t second;
+  asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(first), "=l"(second) : "l"(pair) : "memory");
+  return first + second;
+}
+
 WW_DEVICE void device_add(std::uint32_t* word, std::uint32_t value) { atomicAdd(word, value); }
 WW_DEVICE void shared_add(std::uint32_t* word, std::uint32_t value) { atomicAdd(word, value); }
 WW_DEVICE void shared_or(std::uint32_t* word, std::uint32_t bits) { atomicOr(word, bits); }
@@ -143,6 +167,12 @@ WW_DEVICE std::uint32_t load_constant(const std::uint32_t* word) { return __ldg(
 WW_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+WW_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

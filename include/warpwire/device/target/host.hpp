@@ -25,6 +25,7 @@
 namespace warpwire::inline WW_TARGET::target {
 
 inline constexpr const char* kBackend = "cpu";
+inline constexpr bool kKernelsAreFenced = false;
 
 template <Scope, class T>
 T load_relaxed(const T* word) {
@@ -60,6 +61,22 @@ void add_release(T* word, T value) {
 template <Scope, class T>
 T fetch_add_acq_rel(T* word, T value) {
   return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+}
+
+/// Words that share 32 aligned bytes, at system scope and in any order. The first is a release.
+inline void store_four_release(std::uint64_t* words, const std::uint64_t (&values)[4]) {
+  store_release<Scope::system>(words, values[0]);
+  for (int i = 1; i < 4; ++i) store_relaxed<Scope::system>(words + i, values[i]);
+}
+
+/// At system scope; 0, with no access, if it is not wanted.
+inline std::uint64_t load_relaxed_if(const std::uint64_t* word, bool wanted) {
+  return wanted ? load_relaxed<Scope::system>(word) : 0;
+}
+
+/// Of two words that share 16 aligned bytes, each acquired at system scope.
+inline std::uint64_t load_sum_acquire(const std::uint64_t* pair) {
+  return load_acquire<Scope::system>(pair) + load_acquire<Scope::system>(pair + 1);
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter)
@@ -114,6 +131,8 @@ inline std::uint32_t load_constant(const std::uint32_t* word) { return *word; }
 
 /// A kernel that is launched to start early calls this before it touches memory.
 inline void await_previous_kernel() {}
+/// Once each block has called it, such a kernel may take its place on the device.
+inline void let_next_kernel_start() {}
 
 inline float widen(float value) { return value; }
 inline float widen(Bfloat16 value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16); }

@@ -66,11 +66,14 @@ class LaneRows {
 
   template <class T>
   WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
-    if (misalignment(to, from, count, bytes) == 0) {
-      sum_vectors<T>(from, count, to, bytes);
-    } else {
-      sum_elements<T>(from, count, to, bytes);
-    }
+    sum_into<T>(from, count, bytes, misalignment(to, from, count, bytes), [&](auto write) { write(to); });
+  }
+
+  template <class T>
+  WW_DEVICE void sum_in_place(std::byte* const* rows, int count, std::uint32_t bytes) {
+    sum_into<T>(rows, count, bytes, misalignment(nullptr, rows, count, bytes), [&](auto write) {
+      for (int row = 0; row < count; ++row) write(rows[row]);
+    });
   }
 
  protected:
@@ -121,8 +124,15 @@ class LaneRows {
     }
   }
 
-  template <class T>
-  WW_DEVICE static void sum_vectors(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
+  /// `to_each(write)` calls `write` with each place of the sum.
+  template <class T, class ToEach>
+  WW_DEVICE static void sum_into(const std::byte* const* from, int count, std::uint32_t bytes, std::uint32_t low_bits,
+                                 ToEach to_each) {
+    low_bits == 0 ? sum_vectors<T>(from, count, bytes, to_each) : sum_elements<T>(from, count, bytes, to_each);
+  }
+
+  template <class T, class ToEach>
+  WW_DEVICE static void sum_vectors(const std::byte* const* from, int count, std::uint32_t bytes, ToEach to_each) {
     constexpr int kInFlight = 8;
     WW_NO_UNROLL
     for (std::uint32_t at = lane() * 16; at < bytes; at += kWarpBytes) {
@@ -139,18 +149,18 @@ class LaneRows {
         WW_UNROLL
         for (const Bytes16& value : values) sum.add(value);
       }
-      store16(to + at, sum.rounded());
+      to_each([at, rounded = sum.rounded()](std::byte* to) { store16(to + at, rounded); });
     }
   }
 
-  template <class T>
-  WW_DEVICE static void sum_elements(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
+  template <class T, class ToEach>
+  WW_DEVICE static void sum_elements(const std::byte* const* from, int count, std::uint32_t bytes, ToEach to_each) {
     WW_NO_UNROLL
     for (std::uint32_t i = lane(); i < bytes / sizeof(T); i += kWarpSize) {
       float sum = 0;
       WW_NO_UNROLL
       for (int row = 0; row < count; ++row) sum += widen(reinterpret_cast<const T*>(from[row])[i]);
-      reinterpret_cast<T*>(to)[i] = narrow<T>(sum);
+      to_each([&](std::byte* to) { reinterpret_cast<T*>(to)[i] = narrow<T>(sum); });
     }
   }
 };

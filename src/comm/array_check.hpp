@@ -4,7 +4,7 @@
 
 #include "backend/backend.hpp"
 
-namespace warpwire::detail::moe {
+namespace warpwire::detail {
 
 struct ByteRange {
   const void* data;
@@ -50,4 +50,4 @@ struct ArrayCheck {
   bool ask_driver_;
 };
 
-}  // namespace warpwire::detail::moe
+}  // namespace warpwire::detail

@@ -1,6 +1,7 @@
 // Small things that the benchmark's ranks do with a communicator.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -20,6 +21,10 @@ std::vector<T> all_gather(Communicator& comm, const T& value) {
   for (std::size_t rank = 0; rank < frames.size(); ++rank)
     std::memcpy(&values[rank], frames[rank].bytes.data(), sizeof(T));
   return values;
+}
+
+inline bool on_all_ranks(Communicator& comm, bool right) {
+  return std::ranges::count(all_gather<char>(comm, right ? 1 : 0), 0) == 0;
 }
 
 inline bool share_device(const Communicator& comm, int a, int b) {
