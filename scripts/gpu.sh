@@ -4,18 +4,24 @@
 #
 #   build      for this machine's GPU, into build/gpu
 #   test       the tests that need a GPU; a skip is a failure
+#   test-mps   the tests of the device API and the collectives, with ranks as processes under MPS
 #   memcheck   the suite under compute-sanitizer, on both row paths
 #   bench      the standard shape, with ranks as threads
 #   mps        the same with ranks as processes, under an MPS daemon of its own
+#   primitives barrier, put, get and the collectives, under MPS
+#   nvshmem    NVSHMEM's barrier and put, likewise. It needs MPI and the nvidia-nvshmem wheel
 #   wheel      builds the Python package and installs it in build/gpu-python. It needs scikit-build-core and nanobind
 #   pytest     the Python tests on the GPU, under MPS. They need torch, transformers, CuPy, pytest and Hypothesis
 #   host-time  what an eager call from Python costs the host, under MPS
+#   all-reduce ours beside torch's symmetric memory, under MPS
 #
 # ROUTING_LOG=FILE   an OLMoE router log that bench and mps also replay
 # FLOOR_PROBE=FILE   a CUDA program that takes a token count and prints a "floor:" line; bench also runs it
+# PROXY_PROBE=FILE   one that takes "proxy" and prints a bare proxy's round trip; primitives also runs it
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=build/gpu
+of_ranks='DeviceApi.*:Channel.*:Transfer.*:Collective.*'
 sizes=(1 16 128 1024 4096 8192)
 
 export PYTHONPATH=$PWD/build/gpu-python${PYTHONPATH:+:$PYTHONPATH}
@@ -40,8 +46,8 @@ step_memcheck() {
     "$build/bin/warpwire_suite" --target=cuda --slow --gtest_brief=1)
   # Under the sanitizer, ranks whose kernels wait for each other cannot be threads of one process.
   local as_processes=("$build/bin/warpwire" run -n 8 -- "${memcheck[@]}" --rank-per-process)
-  "${memcheck[@]}" '--gtest_filter=-Moe*:DeviceApi.*:Channel.*:Transfer.*'
-  WARPWIRE_ROW_PATH=vector "${as_processes[@]}" '--gtest_filter=Moe*:DeviceApi.*:Channel.*:Transfer.*'
+  "${memcheck[@]}" "--gtest_filter=-Moe*:$of_ranks:Processes.SeveralThreads*"
+  WARPWIRE_ROW_PATH=vector "${as_processes[@]}" "--gtest_filter=Moe*:$of_ranks"
   WARPWIRE_ROW_PATH=bulk "${as_processes[@]}" '--gtest_filter=Moe*'
 }
 
@@ -68,6 +74,40 @@ under_mps() (
 
 step_mps() { under_mps benchmark; }
 
+step_test-mps() {
+  CUDA_DEVICE_MAX_CONNECTIONS=8 under_mps timeout 600 "$build/bin/warpwire" run -n 8 -- \
+    "$build/bin/warpwire_suite" --target=cuda --rank-per-process --gtest_brief=1 "--gtest_filter=$of_ranks"
+}
+
+primitives() {
+  bench() { timeout 120 "$build/bin/warpwire" bench "$@" --backend cuda --ranks 8; }
+  bench barrier
+  bench put -C signal -e 8K -f 1024
+  for verb in put get; do
+    for path in direct copy_engine; do bench $verb -t $path -b 64 -e 64M -f 32; done
+  done
+  for name in all-reduce reduce-scatter all-gather all-to-all; do bench $name -b 16K -e 64M -f 64; done
+  for name in all-gather all-to-all; do bench $name -t copy_engine -b 16K -e 64M -f 64; done
+  nvcc -O3 -std=c++17 bench/cuda_memcpy.cu -o $build/cuda_memcpy
+  timeout 60 $build/cuda_memcpy
+  [[ -n ${PROXY_PROBE:-} ]] || return 0
+  nvcc -O3 -std=c++17 -arch=native "$PROXY_PROBE" -lcuda -o $build/proxy_probe
+  timeout 120 $build/proxy_probe proxy
+}
+
+step_primitives() { under_mps primitives; }
+
+step_nvshmem() {
+  local home mpi
+  home=$(python3 -c 'import nvidia.nvshmem as package; print(package.__path__[0])')
+  read -ra mpi <<<"$(mpicxx --showme:compile) $(mpicxx --showme:link)"
+  nvcc -O3 -std=c++17 -arch=native -rdc=true -DOMPI_SKIP_MPICXX -I"$home/include" bench/nvshmem_primitives.cu \
+    "${mpi[@]}" -L"$home/lib" -lnvshmem_device -l:libnvshmem_host.so.3 -o $build/nvshmem_primitives
+  LD_LIBRARY_PATH=$home/lib:${LD_LIBRARY_PATH:-} CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=12 NVSHMEM_REMOTE_TRANSPORT=none \
+    NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME=lo OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 under_mps timeout 60 \
+    mpirun -n 8 --oversubscribe --bind-to none --mca btl self,vader --mca oob_tcp_if_include lo $build/nvshmem_primitives
+}
+
 step_wheel() {
   CMAKE_ARGS="-DWARPWIRE_CUDA=ON -DWARPWIRE_CUDA_ARCHITECTURES=$(architecture)" SKBUILD_BUILD_DIR=build/gpu-wheel \
     timeout 900 python3 -m pip install --quiet --no-deps --no-build-isolation --upgrade --target build/gpu-python .
@@ -77,7 +117,12 @@ step_pytest() { under_mps timeout 1800 python3 -m pytest --quiet --backend=cuda;
 
 step_host-time() { under_mps timeout 300 python3 bench/host_time.py; }
 
-(($# > 0)) || set -- build test memcheck bench mps wheel pytest host-time
+step_all-reduce() {
+  TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES=1 GLOO_SOCKET_IFNAME=lo under_mps timeout 120 \
+    python3 -m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=8 bench/torch_all_reduce.py
+}
+
+(($# > 0)) || set -- build test test-mps memcheck bench mps primitives nvshmem wheel pytest host-time all-reduce
 for step in "$@"; do
   if ! declare -F "step_$step" >/dev/null; then
     echo "$0: \"$step\" is not a step. The top of this script lists them." >&2
