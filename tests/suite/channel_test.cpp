@@ -140,6 +140,17 @@ TEST(Channel, GetsMayBeReadAfterEachWayOfWaiting) {
   }
 }
 
+TEST(Channel, ATicketWaitsForItsOwnQueueOnAnyChannel) {
+  for_every_path_and_scope(2, [&](Communicator& comm, Rig& rig) {
+    const int peer = rig.next();
+    rig.run({{.action = Action::get, .peer = peer, .queue = 1, .to = Rig::kInbox, .bytes = Rig::kPart},
+             {.action = Action::take_ticket, .peer = peer, .queue = 1},
+             {.action = Action::wait_ticket, .peer = comm.rank(), .queue = 2},
+             kKeepInbox});
+    EXPECT_TRUE(same(rig.part(Rig::kSeen), Rig::data_of(peer)));
+  });
+}
+
 TEST(Channel, TheSourceMayBeReusedAfterAFlushOrALocalSignal) {
   for (const bool flush : {true, false}) {
     for_every_path_and_scope(2, [&](Communicator& comm, Rig& rig) {
@@ -219,6 +230,8 @@ TEST(Channel, ABadPeerQueueOrRangeIsReportedWithItsValues) {
       {{.action = Action::put, .to = 196600, .bytes = 9}, {"9 bytes at offset 196600", "196608"}},
       {{.action = Action::get, .from = std::size_t{1} << 62, .bytes = 1}, {"offset 4611686018427387904"}},
       {{.action = Action::put, .to = 64, .bytes = 8, .value = 1}, {"has 8 bytes", "has 9"}},
+      {{.action = Action::put, .to = 71, .from = 64, .bytes = 8}, {"overlap", "offsets 71 and 64"}},
+      {{.action = Action::get, .to = 71, .from = 64, .bytes = 8}, {"overlap", "offsets 64 and 71"}},
       {{.action = Action::put_value8, .to = 4, .bytes = 8}, {"put_value", "8 bytes at offset 4"}}};
   for (const Path path : kPaths) {
     for (const auto& bad : cases) {
@@ -338,12 +351,12 @@ TEST(Channel, AnIdleProxyUsesUnderAHundredthOfACore) {
       return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / seconds;
     };
     Rig rig(comm, Path::copy_engine, GroupKind::thread);
-    const double without_proxy = load();
     rig.run({{.action = Action::signal, .remote_slot = 0, .value = 1}});
-    sleep_seconds(0.2);
-    const double proxy = std::min(load(), load()) - without_proxy;
-    std::cout << "The idle proxy used " << 100 * proxy << "% of a core.\n";
-    EXPECT_LT(proxy, 0.01);
+    sleep_seconds(0.3);
+    // Of the whole process, since the control thread watches the ring while the proxy sleeps.
+    const double used = std::min(load(), load());
+    std::cout << "The idle rank used " << 100 * used << "% of a core.\n";
+    EXPECT_LT(used, 0.01);
   });
 }
 

@@ -18,9 +18,11 @@ struct PostOptions {
   bool deferred = false;
 };
 
-/// What `flush_async` returns and `wait` takes.
+/// What `flush_async` returns, and `wait` takes on any channel of the communicator.
 struct Ticket {
   std::uint64_t position;  ///< 0 in a thread that has nothing to wait for.
+  int peer;
+  int queue;
   bool valid;
 };
 
@@ -36,8 +38,10 @@ class Channel {
   WW_DEVICE bool put(Group group, Slice to, Slice from, PostOptions options = {}) const {
     return transfer(group, {"put"}, detail::Verb::put, to, from, options);
   }
-  template <class Group>
-  WW_DEVICE bool put(Group group, Slice to, Slice from, Signal remote_signal) const {
+  // The type is deduced, so that `{}` means the options above.
+  template <class Group, class S>
+    requires std::is_same_v<S, Signal>
+  WW_DEVICE bool put(Group group, Slice to, Slice from, S remote_signal) const {
     return put(group, to, from, PostOptions{.remote_signal = remote_signal});
   }
 
@@ -93,12 +97,13 @@ class Channel {
     group.sync();
     const posting::Backlog backlog = ok && by_engine() && group.rank() == 0 ? queue().backlog() : posting::Backlog{};
     const bool posted = queue().post(group, backlog.needs_commit, request_for(detail::Verb::commit, {}));
-    return {backlog.end, group.all(ok && posted)};
+    return {backlog.end, peer_, queue_, group.all(ok && posted)};
   }
 
   template <class Group>
   WW_DEVICE bool wait(Group group, Ticket ticket) const {
-    return group.all(ticket.valid && (ticket.position == 0 || queue().await(ticket.position)));
+    const posting::ProxyQueue flushed(comm_.handle_, ticket.peer, ticket.queue);
+    return group.all(ticket.valid && (ticket.position == 0 || flushed.await(ticket.position)));
   }
 
  private:
@@ -124,9 +129,10 @@ class Channel {
   WW_DEVICE bool transfer(Group group, Operation operation, detail::Verb verb, Slice remote, Slice local,
                           PostOptions options) const {
     // One test with no branch in it, since a lone warp pays tens of cycles for each.
-    const bool ok = all_of(allows(options), holds(remote), holds(local), remote.bytes == local.bytes);
+    const bool ok =
+        all_of(allows(options), holds(remote), holds(local), remote.bytes == local.bytes, !overlap(remote, local));
     if (!ok && check(operation, options) && check_slice(operation, remote) && check_slice(operation, local))
-      comm_.fail(operation, "the peer's range has {} bytes, but this rank's has {}", remote.bytes, local.bytes);
+      refuse_pair(operation, remote, local);
     detail::Request request = request_for(verb, options);
     request.remote = {remote.window.id, remote.offset};
     request.local = {local.window.id, local.offset};
@@ -176,6 +182,18 @@ class Channel {
   WW_DEVICE bool holds(const Slice& slice) const {
     const std::size_t nbytes = slice.window.nbytes;
     return all_of(is_mine(slice), slice.offset <= nbytes, slice.bytes <= nbytes - slice.offset);
+  }
+
+  WW_DEVICE bool overlap(const Slice& remote, const Slice& local) const {
+    return all_of(peer_ == comm_.rank(), remote.window.id == local.window.id,
+                  remote.offset < local.offset + local.bytes, local.offset < remote.offset + remote.bytes);
+  }
+
+  WW_DEVICE void refuse_pair(Operation operation, const Slice& remote, const Slice& local) const {
+    comm_.fail(operation,
+               remote.bytes != local.bytes ? "the peer's range has {} bytes, but this rank's has {}"
+                                           : "{} bytes and {} bytes of one window overlap, at offsets {} and {}",
+               remote.bytes, local.bytes, remote.offset, local.offset);
   }
 
   WW_DEVICE bool check(Operation operation, PostOptions options) const {
