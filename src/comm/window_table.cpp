@@ -27,13 +27,15 @@ std::shared_ptr<const WindowMemory> WindowTable::with_id(std::uint32_t id) const
 }
 
 std::shared_ptr<const WindowMemory> WindowTable::holding(const void* data, std::size_t bytes) const {
+  std::shared_ptr<const WindowMemory> smallest;
   const std::lock_guard lock(mutex_);
   for (const auto& [id, entry] : by_id_) {
     const std::size_t offset = reinterpret_cast<std::uintptr_t>(data) - entry.start;
     if (offset > entry.bytes || bytes > entry.bytes - offset) continue;
-    if (auto memory = entry.owned.lock()) return memory;
+    if (smallest && smallest->handle.nbytes < entry.bytes) continue;
+    if (auto memory = entry.owned.lock()) smallest = std::move(memory);
   }
-  return nullptr;
+  return smallest;
 }
 
 }  // namespace warpwire::detail

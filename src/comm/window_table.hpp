@@ -17,6 +17,7 @@ class WindowTable {
   /// Also one that has been dropped, while queued work may still use it.
   std::shared_ptr<const WindowMemory> with_id(std::uint32_t id) const;
   /// A window that still has an owner, and whose part on this rank holds all these bytes. Null if there is none.
+  /// Of several it is the smallest, since ranks register a range inside a window to give it one place on all of them.
   std::shared_ptr<const WindowMemory> holding(const void* data, std::size_t bytes) const;
 
  private:

@@ -102,6 +102,22 @@ TEST(Collective, RanksMayKeepTheirArraysInDifferentPlaces) {
   });
 }
 
+TEST(Collective, ARangeThatIsRegisteredInsideAWindowIsOnePlace) {
+  on_ranks(2, [](Communicator& comm) {
+    constexpr std::size_t kBytes = 4096;
+    const Window whole = comm.allocate(2 * kBytes);
+    std::byte* x = whole.view().data() + kBytes * comm.rank();
+    const Window range = comm.register_memory(x, kBytes);
+    const View out = comm.allocate_local(2 * kBytes);
+    upload(comm, x, random_bytes(kBytes, comm.rank()));
+    comm.barrier();
+    comm.all_gather(x, out.data(), kBytes, {.path = Path::copy_engine});
+    comm.synchronize();
+    const int peer = 1 - comm.rank();
+    EXPECT_TRUE(same(download<std::uint8_t>(comm, out.data() + peer * kBytes, kBytes), random_bytes(kBytes, peer)));
+  });
+}
+
 TEST(Collective, CallsOfAllKindsNeedNoBarrierBetweenThem) {
   on_ranks(4, [](Communicator& comm) {
     const std::size_t large = pulled_count(4);

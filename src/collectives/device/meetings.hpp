@@ -149,7 +149,7 @@ WW_DEVICE void meet_between_copies(const Arguments& arguments) {
   if (outcome == Outcome::tags_differ && meetings.compare_terms(block) && block.rank() == 0) {
     meetings.comm.fail(meetings.operation(),
                        "the ranks disagree: on copy engines, x must lie at the same place in one window on all ranks, "
-                       "or in a window on none");
+                       "or in a window on none. An all_to_all in place counts as in none");
   }
 }
 
