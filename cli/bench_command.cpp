@@ -108,6 +108,10 @@ ExitStatus BenchChannelCommand::execute(std::vector<std::string> arguments) cons
 ExitStatus BenchCollectiveCommand::execute(std::vector<std::string> arguments) const {
   const Job job(flags, 8);
   check_sizes(request.sweep);
+  Job::checking([&] { request.sizes(job.size()); });
+  if (sums(request.kind) && request.path == Path::copy_engine) {
+    throw WrongCall(fmt::format("copy engines cannot sum, so {} takes no --path copy_engine.", name_of(request.kind)));
+  }
   return job.run(std::move(arguments),
                  [&](Communicator& comm) { return bench::run_collective_benchmark(comm, request); });
 }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/arithmetic.hpp"
 #include "bench/patterns.hpp"
 #include "bench/stopwatch.hpp"
 
@@ -17,13 +16,15 @@ using detail::collectives::Kind;
 constexpr int kReplays = 11;
 constexpr std::size_t kElementBytes = 2;
 
+int parts_of(Kind kind, int ranks) { return kind == Kind::all_reduce ? 1 : ranks; }
+
 class CollectiveRig {
  public:
   CollectiveRig(Communicator& comm, const CollectiveRequest& request)
       : comm_(comm),
         request_(request),
-        parts_(request.kind == Kind::all_reduce ? 1 : comm.size()),
-        most_bytes_(part_bytes(request.sweep.max_bytes) * parts_),
+        parts_(parts_of(request.kind, comm.size())),
+        most_bytes_(request.sizes(comm.size()).back()),
         patterns_(comm, Patterns::keys_for(most_bytes_) * comm.size()),
         stopwatch_(comm),
         window_(comm.allocate(most_bytes_)),
@@ -31,7 +32,7 @@ class CollectiveRig {
         out_(comm.allocate_local(most_bytes_)) {}
 
   CollectiveResult measure(std::size_t bytes) {
-    const std::size_t part = part_bytes(bytes);
+    const std::size_t part = bytes / parts_;
     const std::array inputs{plain_.data(), window_.view().data()};
     const std::uint64_t wrong_before = patterns_.wrong_elements();
     const std::size_t bytes_in_replay = comm_.backend() == "cpu" ? 16 << 20 : 256 << 20;
@@ -43,13 +44,10 @@ class CollectiveRig {
       times.push_back(stopwatch_.measure({{[&](int) { call(x, part); }}}, passes, kReplays)[0]);
       check(part);
     }
-    return {part * parts_, times[0], times[1], on_all_ranks(comm_, patterns_.wrong_elements() == wrong_before)};
+    return {bytes, times[0], times[1], on_all_ranks(comm_, patterns_.wrong_elements() == wrong_before)};
   }
 
  private:
-  std::size_t part_bytes(std::size_t bytes) const {
-    return detail::round_up(detail::divide_up(bytes, parts_), kElementBytes);
-  }
   int parts_of_input() const { return request_.kind == Kind::all_gather ? 1 : parts_; }
   std::uint32_t key_of(int rank, int part) const { return scramble((checks_ << 20) + (rank << 10) + part); }
 
@@ -58,8 +56,7 @@ class CollectiveRig {
     const std::size_t count = part / kElementBytes;
     switch (request_.kind) {
       case Kind::all_reduce:
-        return comm_.all_reduce(x, getenv("WW_INPLACE") ? const_cast<std::byte*>(x) : out_.data(), count, Dtype::bf16,
-                                options);
+        return comm_.all_reduce(x, out_.data(), count, Dtype::bf16, options);
       case Kind::reduce_scatter:
         return comm_.reduce_scatter(x, out_.data(), count, Dtype::bf16, options);
       case Kind::all_gather:
@@ -100,12 +97,24 @@ double gigabytes_per_second(std::size_t bytes, double us) { return static_cast<d
 
 }  // namespace
 
+std::vector<std::size_t> CollectiveRequest::sizes(int ranks) const {
+  const std::size_t unit = kElementBytes * parts_of(kind, ranks);
+  if (sweep.max_bytes < unit) {
+    throw InvalidArgument(fmt::format("--max-bytes is {}, but the smallest {} of {} ranks has {}.", sweep.max_bytes,
+                                      name_of(kind), ranks, unit));
+  }
+  std::vector<std::size_t> all = sweep.sizes();
+  for (std::size_t& bytes : all) bytes = std::max(bytes / unit * unit, unit);
+  all.erase(std::unique(all.begin(), all.end()), all.end());
+  return all;
+}
+
 bool CollectiveReport::verified() const { return std::ranges::all_of(results, &CollectiveResult::verified); }
 
 CollectiveReport run_collective_benchmark(Communicator& comm, const CollectiveRequest& request) {
   CollectiveReport report{request, Setting::of(comm), {}};
   CollectiveRig rig(comm, request);
-  for (const std::size_t bytes : request.sweep.sizes()) report.results.push_back(rig.measure(bytes));
+  for (const std::size_t bytes : request.sizes(comm.size())) report.results.push_back(rig.measure(bytes));
   return report;
 }
 

@@ -10,6 +10,9 @@
 namespace warpwire::bench {
 
 struct CollectiveRequest {
+  /// Those of the sweep, rounded down to whole elements for each rank. Throws InvalidArgument if none is left.
+  std::vector<std::size_t> sizes(int ranks) const;
+
   detail::collectives::Kind kind = detail::collectives::Kind::all_reduce;
   Path path = Path::direct;
   Sweep sweep{.min_bytes = 1 << 10, .max_bytes = 16 << 20};  ///< Of the larger array.

@@ -127,6 +127,16 @@ TEST(BenchCollective, EachIsExactAtEachSize) {
   expect_mentions(table.out, {"all_reduce of bf16 by 2 ranks", "1024", "exact"});
 }
 
+TEST(BenchCollective, SizesAreWholeElementsAndNeitherRepeatNorPassTheLast) {
+  const Outcome outcome = run_warpwire({"bench", "all-gather", "--backend=cpu", "--threads", "--ranks=3", "--json",
+                                        "-b", "1", "-e", "16", "-f", "2", "-n", "1"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const auto report = nlohmann::json::parse(outcome.out);
+  std::vector<int> sizes;
+  for (const auto& result : report.at("results")) sizes.push_back(result.at("bytes"));
+  EXPECT_EQ(sizes, (std::vector{6, 12}));
+}
+
 TEST(BenchMoe, ItsCheckFindsOneWrongBit) {
   on_ranks(1, [](Communicator& comm) {
     bench::Patterns patterns(comm, 3);
@@ -156,6 +166,8 @@ TEST(CommandLine, AWrongCallEndsWithTwoAndSaysWhatIsWrong) {
       {{"bench", "moe", "--routing", log.path}, "line 2"},
       {{"bench", "moe", "--routing", log.path + "x"}, "ENOENT"},
       {{"bench", "moe", "--routing", ""}, "--routing"},
+      {{"bench", "all-reduce", "-t", "sdma"}, "cannot sum"},
+      {{"bench", "all-gather", "-b", "1", "-e", "15"}, "8 ranks has 16"},
       {{"run", "-n", "2"}, "command"},
       {{"run", "-n", "0", "--", "true"}, "0"},
       {{"run", "-n", "2", "--", log.path + "x"}, "cannot run"}};
