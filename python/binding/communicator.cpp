@@ -95,14 +95,6 @@ void bind_agreed_calls(nb::class_<Rank>& rank) {
   });
 }
 
-/// Queues work on a stream. On the CPU it has then run, and its failure is raised.
-void queue(Rank& rank, const std::function<void(Communicator&)>& call) {
-  rank.run([&](Communicator& comm) {
-    call(comm);
-    raise_if_a_cpu_kernel_failed(comm);
-  });
-}
-
 // A call gets its own hold on the window, as another thread may close it meanwhile.
 void bind_transfers(nb::module_& module, nb::class_<Rank>& rank) {
   nb::enum_<Path>(module, "Path")
@@ -115,7 +107,7 @@ void bind_transfers(nb::module_& module, nb::class_<Rank>& rank) {
       [](Rank& self, const Window& window, int peer, Address src, std::size_t nbytes, std::size_t offset, Path path,
          std::optional<int> signal, Address stream) {
         const Window held = detail::share(window);
-        queue(self, [&](Communicator& comm) {
+        self.queue([&](Communicator& comm) {
           comm.put(held, peer, pointer(src), nbytes, {offset, path, signal, stream_at(stream)});
         });
       },
@@ -123,11 +115,11 @@ void bind_transfers(nb::module_& module, nb::class_<Rank>& rank) {
   rank.def("get", [](Rank& self, const Window& window, int peer, Address dst, std::size_t nbytes, std::size_t offset,
                      Path path, Address stream) {
     const Window held = detail::share(window);
-    queue(self,
-          [&](Communicator& comm) { comm.get(held, peer, pointer(dst), nbytes, {offset, path, stream_at(stream)}); });
+    self.queue(
+        [&](Communicator& comm) { comm.get(held, peer, pointer(dst), nbytes, {offset, path, stream_at(stream)}); });
   });
   rank.def("wait_signal", [](Rank& self, int source, int slot, std::uint64_t at_least, Address stream) {
-    queue(self, [&](Communicator& comm) { comm.wait_signal(source, slot, at_least, stream_at(stream)); });
+    self.queue([&](Communicator& comm) { comm.wait_signal(source, slot, at_least, stream_at(stream)); });
   });
 }
 
@@ -140,7 +132,7 @@ void bind_collectives(nb::module_& module, nb::class_<Rank>& rank) {
                             Path path, Address stream) {
     const detail::Collectives::Call call{
         kind, pointer(x), pointer(out), count, dtype_named(dtype), {path, stream_at(stream)}, true};
-    queue(self, [&](Communicator& comm) { state_of(comm)->collectives().run(call); });
+    self.queue([&](Communicator& comm) { state_of(comm)->collectives().run(call); });
   });
 }
 

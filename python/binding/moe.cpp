@@ -29,16 +29,14 @@ class Exchange {
   /// Queues a kernel.
   template <class Call>
   auto run(const Call& call) const {
-    return rank_->run([&, exchange = open()](Communicator& comm) {
-      if constexpr (std::is_void_v<decltype(call(*exchange))>) {
-        call(*exchange);
-        raise_if_a_cpu_kernel_failed(comm);
-      } else {
-        auto result = call(*exchange);
-        raise_if_a_cpu_kernel_failed(comm);
-        return result;
-      }
-    });
+    const auto exchange = open();
+    if constexpr (std::is_void_v<decltype(call(*exchange))>) {
+      rank_->queue([&](Communicator&) { call(*exchange); });
+    } else {
+      std::optional<decltype(call(*exchange))> result;
+      rank_->queue([&](Communicator&) { result.emplace(call(*exchange)); });
+      return std::move(*result);
+    }
   }
 
   void close() { exchange_.reset(); }

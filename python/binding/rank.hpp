@@ -13,12 +13,6 @@ namespace warpwire::python {
 /// call. `cut_short`, which has the GIL, is told whether one did, and says whether the call is to end.
 void run_without_gil(const std::function<void()>& call, const std::function<bool(bool)>& cut_short);
 
-/// A CPU kernel has run when its launch returns, so its failure can be raised before anyone reads what it left.
-inline void raise_if_a_cpu_kernel_failed(Communicator& comm) {
-  const detail::CommState& state = *detail::state_of(comm);
-  if (state.backend().device().warp_size == 1 && state.errors().work_was_lost()) comm.check();
-}
-
 /// All of its own state is guarded by the GIL.
 class Rank {
  public:
@@ -48,6 +42,16 @@ class Rank {
       run_alone(std::cref(keep));
       return std::move(*result);
     }
+  }
+
+  /// The same for a call that queues work on a stream. A CPU kernel has run when its launch returns, so its failure
+  /// is raised before anyone reads what it left.
+  template <class Call>
+  void queue(const Call& call) {
+    run([&](Communicator& comm) {
+      call(comm);
+      if (state_->backend().device().warp_size == 1 && state_->errors().work_was_lost()) comm.check();
+    });
   }
 
   /// A call that is in progress is interrupted, and closes the rank as it ends.

@@ -63,6 +63,22 @@ def test_scalars_any_dtype_and_views_of_windows_are_taken(ranks):
     ranks(2, odd_arrays)
 
 
+def gather_lazy_view(comm, part):
+    import torch
+
+    view = torch.tensor([1 + 2j], device=comm.backend).conj()
+    if part == "imag":
+        view = view.imag
+    assert comm.all_gather(view.resolve_conj().resolve_neg()).tolist() == [-2 if part == "imag" else 1 - 2j]
+    with raises(ww.InvalidArgument, "all_gather", "resolve_conj()"):
+        comm.all_gather(view)
+
+
+@pytest.mark.parametrize("part", ["whole", "imag"])
+def test_a_tensor_whose_memory_holds_other_values_is_refused(ranks, part):
+    ranks(1, gather_lazy_view, part)
+
+
 def replay_with_new_data(comm):
     import torch
 

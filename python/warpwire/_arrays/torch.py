@@ -8,6 +8,7 @@ import torch
 from warpwire import _core, _dtypes
 from warpwire._arrays.dlpack import DeviceArray, dlpack_device
 from warpwire._arrays.library import Array, Element, Library, Shape, not_contiguous
+from warpwire._errors import InvalidArgument
 
 
 def _stream_by_public_call(device: int) -> int:
@@ -18,6 +19,11 @@ def _stream_by_public_call(device: int) -> int:
 _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _stream_by_public_call)
 _current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 _empty_on_gpu = getattr(getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None)
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, _dtypes.SPELLINGS[name])
+    return dtype
 
 
 def _strides(shape: Shape) -> Shape:
@@ -35,13 +41,19 @@ class TorchLibrary(Library):
             raise self._wrong_device(name, array.device)
         if not array.is_contiguous():
             raise not_contiguous(name, array.shape, array.stride(), "elements")
+        dtype = array.dtype
+        if array.is_neg() or (dtype.is_complex and array.is_conj()):
+            raise InvalidArgument(
+                f"{name} is a view that torch negates or conjugates as it reads, so its memory holds other values. "
+                "Pass its resolve_conj().resolve_neg()."
+            )
         if array.requires_grad and torch.is_grad_enabled():
             warnings.warn(
                 f"{name} requires grad, but no gradient flows through this call. Use warpwire.torch for training, or "
                 "torch.no_grad() for inference.",
                 stacklevel=4,
             )
-        return array.data_ptr(), array.shape, self._elements.get(array.dtype) or self._element(array.dtype)
+        return array.data_ptr(), array.shape, self._elements.get(dtype) or self._element(dtype)
 
     def wrap(self, memory: _core.Memory, element: Element, shape: Shape) -> Array:
         # As bytes, since each torch version takes different dtypes by DLPack.
@@ -64,7 +76,7 @@ class TorchLibrary(Library):
         return array, array.data_ptr()
 
     def element_named(self, name: str) -> Element:
-        return self._element(getattr(torch, _dtypes.SPELLINGS[name]))
+        return self._element(torch_dtype(name))
 
     def _describe(self, native: Any) -> Element:
         return Element(_dtypes.name_of(native), native.itemsize, native)

@@ -3,7 +3,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from warpwire import _dtypes
+from warpwire._arrays.torch import torch_dtype
 from warpwire._errors import InvalidArgument
 from warpwire._moe import MoeExchange
 from warpwire.torch._functions import combine, dispatch
@@ -31,9 +31,9 @@ class ExpertParallel(nn.Module):
             )
         # By their numbers in the whole layer, so that no rank's state dict fits another's experts.
         self.experts = nn.ModuleDict(zip(map(str, moe.local_experts), experts, strict=True))  # type: ignore[arg-type]
-        self._token_dtype: torch.dtype = getattr(torch, _dtypes.SPELLINGS[moe._dtypes[0]])
+        self._token_dtype = torch_dtype(moe._dtypes[0])
         self._first_expert = min(moe.local_experts, default=0)
-        self._result_dtype: torch.dtype = getattr(torch, _dtypes.SPELLINGS[moe._combine_dtypes[0]])
+        self._result_dtype = torch_dtype(moe._combine_dtypes[0])
 
     def forward(self, x: Tensor, expert_ids: Tensor, weights: Tensor) -> Tensor:
         """Each token's sum of weight * expert(token). `x` is [..., hidden], and the others are [..., top_k]."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warpwire import _dtypes
+from warpwire._arrays.torch import torch_dtype
 from warpwire._dispatched import Dispatched, Routing
 from warpwire._errors import InvalidArgument, Unsupported
 from warpwire._moe import MoeExchange, exchanges
@@ -40,11 +40,6 @@ def _copy_out(got: Dispatched, rows: list[Tensor], whole: list[Tensor], record: 
             plan.append((array.data_ptr(), copy.data_ptr(), count, nbytes // count, index < len(rows)))
     got._moe._core.copy_out(got._core, record, plan, got._stream)
     return copies
-
-
-def _torch_dtype(name: str) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, _dtypes.SPELLINGS[name])
-    return dtype
 
 
 @torch.library.custom_op("warpwire::dispatch", mutates_args=())
@@ -110,7 +105,7 @@ def combine(y: Tensor, routing: Tensor, sent: int, exchange: int) -> Tensor:
 @torch.library.custom_op("warpwire::tokens_backward", mutates_args=())
 def tokens_backward(grad: Tensor, routing: Tensor, sent: int, exchange: int) -> Tensor:
     moe = _exchange(exchange)
-    rows = grad.to(_torch_dtype(moe._combine_dtypes[0])).contiguous()
+    rows = grad.to(torch_dtype(moe._combine_dtypes[0])).contiguous()
     out: Tensor = moe.combine(rows, _routing(moe, routing, sent))
     return out.to(grad.dtype)
 
@@ -131,7 +126,7 @@ def combine_backward(grad: Tensor, routing: Tensor, rows: int, exchange: int) ->
             f"The gradient of a combine travels as a dispatch, which this exchange makes in {dtype} with "
             f"scale_bytes={moe._scale_bytes}. Train on one of f32, f16 or bf16 with no scales."
         )
-    got = moe.dispatch(grad.to(_torch_dtype(dtype)).contiguous(), routing=_routing(moe, routing, len(grad)))
+    got = moe.dispatch(grad.to(torch_dtype(dtype)).contiguous(), routing=_routing(moe, routing, len(grad)))
     return _copy_out(got, [got.tokens[:rows]], [], 0)[0].to(grad.dtype)
 
 
