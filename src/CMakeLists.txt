@@ -24,6 +24,7 @@ add_library(warpwire SHARED
   comm/membership.cpp
   comm/shareable.cpp
   comm/spawn.cpp
+  comm/streams.cpp
   comm/transfers.cpp
   comm/window.cpp
   comm/window_memory.cpp

@@ -1,0 +1,96 @@
+// A rank's streams: which ones it may use, and the host's waits for their work and the proxy's.
+#include <fmt/format.h>
+
+#include "comm/comm_state.hpp"
+
+namespace warpwire::detail {
+namespace {
+
+/// Waits for the device as its driver would, but can be interrupted. Each kernel's own waits have deadlines.
+void poll_until(const std::function<bool()>& done) {
+  const Deadline keen(0.002);
+  while (!done()) {
+    throw_if_interrupted();
+    keen.passed() ? std::this_thread::sleep_for(std::chrono::microseconds(50)) : std::this_thread::yield();
+  }
+}
+
+}  // namespace
+
+// In this order, as a kernel may post until it ends.
+bool CommState::idle() const noexcept { return backend_->idle() && (!proxy_ || proxy_->idle()); }
+
+// With the abort flag set, only a user's kernel that ignores it can outlast this.
+bool CommState::drain_kernels() const {
+  const Deadline deadline(setup_.options.timeout);
+  while (!idle()) {
+    if (deadline.passed() || interrupted()) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return true;
+}
+
+bool CommState::is_shared_with_other_ranks(Stream stream) const {
+  return membership_.crowding.in_process > 1 && backend_->is_process_default(stream);
+}
+
+Stream CommState::stream_for(OptionalStream stream) const {
+  if (!stream) return backend_->stream();
+  if (is_shared_with_other_ranks(*stream)) {
+    throw InvalidArgument(
+        fmt::format("{} ranks are threads that share rank {}'s GPU, and on its default stream each would "
+                    "wait behind the others. Give each rank its own stream, or pass none.",
+                    membership_.crowding.in_process, rank()));
+  }
+  return *stream;
+}
+
+void CommState::require_not_capturing(std::string_view operation, Stream stream) const {
+  if (backend_->is_capturing(stream)) {
+    throw InvalidArgument(fmt::format(
+        "{} cannot be called while a graph is being captured. Call it before the capture begins.", operation));
+  }
+}
+
+void CommState::synchronize(OptionalStream stream) {
+  for (const Stream each : {stream_for(stream), backend_->stream()}) {
+    require_not_capturing("synchronize", each);
+    if (can_be_interrupted()) poll_until([&] { return backend_->is_done(each); });
+    backend_->synchronize(each);
+  }
+  await_proxy();
+  reclaimer_->collect();
+  errors_->check();
+}
+
+void CommState::await_proxy() {
+  const Deadline deadline(setup_.options.timeout);
+  poll_until([&] {
+    if (proxy_->idle()) return true;
+    if (!deadline.passed()) return false;
+    throw Error(fmt::format("synchronize on rank {}: what kernels posted to the copy engines was not done within {} s.",
+                            rank(), setup_.options.timeout));
+  });
+}
+
+void CommState::synchronize_all(std::span<const Stream> streams) {
+  for (const Stream stream : streams) {
+    if (!is_shared_with_other_ranks(stream)) synchronize(stream);
+  }
+  require_not_capturing("synchronize", backend_->stream());
+  poll_until([&] { return backend_->idle(); });
+  synchronize({});
+}
+
+void CommState::finish(std::span<const Stream> streams) {
+  const bool noticed = errors_->was_thrown();
+  try {
+    synchronize_all(streams);
+  } catch (const DriverError&) {
+    throw;
+  } catch (const Error&) {
+    if (!errors_->failed() || (!noticed && errors_->work_was_lost())) throw;
+  }
+}
+
+}  // namespace warpwire::detail
