@@ -67,10 +67,7 @@ void bind_start_up(nb::module_& module) {
 void bind_agreed_calls(nb::class_<Rank>& rank) {
   rank.def("barrier", [](Rank& self, const std::vector<Address>& streams) {
     self.run([&](Communicator& comm) {
-      state_of(comm)->agree("barrier", "", [&] {
-        state_of(comm)->synchronize_all(streams_at(streams));
-        return detail::Contribution{};
-      });
+      state_of(comm)->barrier([&] { state_of(comm)->synchronize_all(streams_at(streams)); });
     });
   });
   rank.def("split", [](Rank& self, int color, int key) {

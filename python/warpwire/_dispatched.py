@@ -142,8 +142,7 @@ class Dispatched:
         )
 
     def _new_record(self, stream: int) -> tuple[Array, int]:
-        fixed, per_token = self._moe._routing_bytes
-        return self._library.empty(self._library.element_named("u8"), (fixed + self._sent * per_token,), stream)
+        return self._library.empty(self._library.element_named("u8"), self._moe._record_shape(self._sent), stream)
 
     def _field(self, name: str, dtype: str, shape: Shape, writable: bool = False) -> Array:
         return self._show(name, self._library, self._library.element_named(dtype), shape, writable)

@@ -5,7 +5,7 @@ from typing import Any
 
 from warpwire import _core, _dtypes
 from warpwire._arguments import failing_together, integer, naming, refusal
-from warpwire._arrays import Array, mismatch
+from warpwire._arrays import Array, Shape, mismatch
 from warpwire._communicator import Communicator
 from warpwire._dispatched import Dispatched, Routing, RowFormat
 from warpwire._errors import InvalidArgument
@@ -245,6 +245,11 @@ class MoeExchange:
         launch = self._core.combine if operation == "combine" else self._core.combine_weights
         launch(rows_at, shape[0], got._core, out_at, handle)
         return library.hand_over(new, handle) if out is None else out
+
+    def _record_shape(self, sent: int) -> Shape:
+        """Of the bytes that hold a saved routing."""
+        fixed, per_token = self._routing_bytes
+        return (fixed + sent * per_token,)
 
     def _refusal(self, operation: str, error: Exception) -> Exception:
         self._core.require_open()

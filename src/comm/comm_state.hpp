@@ -86,6 +86,14 @@ class CommState {
     return detail::agree(*mesh_, *errors_, operation, arguments, step);
   }
 
+  /// Returns when every rank has run its `settle`, which waits for that rank's own work.
+  void barrier(const std::function<void()>& settle) {
+    agree("barrier", "", [&] {
+      settle();
+      return Contribution{};
+    });
+  }
+
   /// For a stream-ordered call that peers may be waiting in already: if it throws, the error lasts and they are told.
   template <class Call>
   auto run_or_tell_peers(const Call& call) {

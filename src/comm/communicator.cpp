@@ -76,10 +76,7 @@ Stream Communicator::stream() const { return state_of(*this)->backend().stream()
 detail::CommHandle Communicator::handle() const { return state_of(*this)->handle(); }
 
 void Communicator::barrier(OptionalStream stream) {
-  state_of(*this)->agree("barrier", "", [&] {
-    synchronize(stream);
-    return detail::Contribution{};
-  });
+  state_of(*this)->barrier([&] { synchronize(stream); });
 }
 
 Communicator Communicator::split(int color, int key) { return Communicator(state_of(*this)->split(color, key)); }

@@ -25,8 +25,7 @@ def _exchange(number: int) -> MoeExchange:
 
 
 def _routing(moe: MoeExchange, record: Tensor, sent: int) -> Routing:
-    fixed, per_token = moe._routing_bytes
-    address = moe._libraries.address("got.routing", record, ("u8",), (fixed + sent * per_token,), 0)
+    address = moe._libraries.address("got.routing", record, ("u8",), moe._record_shape(sent), 0)
     return Routing(moe._core.routing_at(address, sent, False), record, sent, False)
 
 
