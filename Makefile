@@ -39,12 +39,13 @@ test-full: test
 	ctest --preset $(PRESET) --repeat until-fail:20 --tests-regex '^(cpu|cuda|fiber|host)'
 
 lint: configure wheel
+	scripts/install-packages.sh format
 	scripts/install-packages.sh lint
 	scripts/python-env.sh test lint
 	scripts/lint.sh $(BUILD)
 
 format:
-	scripts/install-packages.sh lint
+	scripts/install-packages.sh format
 	scripts/python-env.sh lint
 	scripts/lint.sh --format
 

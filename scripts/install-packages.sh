@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# install-packages.sh build|lint
+# install-packages.sh build|format|lint
 # Installs what is missing on Debian 12 or Ubuntu 24.04. If nothing is, it needs neither root nor a network.
 set -euo pipefail
 
@@ -10,12 +10,14 @@ case ${1:-} in
       libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libgtest-dev:gtest/gtest.h
       libopenmpi-dev:mpicxx openmpi-bin:mpirun python3:python3 python3-venv:ensurepip python3-dev:Python.h)
     ;;
+  format)
+    needs=(git:git clang-format-19:clang-format-19 python3:python3 python3-venv:ensurepip)
+    ;;
   lint)
-    needs=(git:git clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 shellcheck:shellcheck
-      python3:python3 python3-venv:ensurepip)
+    needs=(clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
     ;;
   *)
-    echo "usage: $0 build|lint" >&2
+    echo "usage: $0 build|format|lint" >&2
     exit 2
     ;;
 esac

@@ -20,8 +20,9 @@ $tools/bin/mypy
 sources '*.sh' .ci/run | xargs -0 shellcheck
 python3 scripts/check_layers.py
 
+# Before version 22, clang-tidy spends half of its time on the system's headers.
 tidy() {
-  run-clang-tidy-19 -quiet -p "$1" -j "$(nproc)" -extra-arg=-Wno-unknown-warning-option "^$PWD/($2)/.*\.cpp$" 2>&1 |
+  run-clang-tidy-22 -quiet -p "$1" -j "$(nproc)" -extra-arg=-Wno-unknown-warning-option "^$PWD/($2)/.*\.cpp$" 2>&1 |
     { grep -vE '^(\[|Running|$)|warnings? generated' || true; }
 }
 tidy build/wheel python

@@ -12,6 +12,7 @@ namespace {
 namespace cpu = warpwire::target;
 
 class CpuRows : public ::testing::TestWithParam<cpu::Isa> {
+ protected:
   void SetUp() override {
     if (GetParam() > cpu::best_isa()) GTEST_SKIP() << "this CPU lacks the instructions";
   }

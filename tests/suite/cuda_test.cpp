@@ -8,6 +8,7 @@ namespace {
 const MoeOptions kOptions{.num_experts = 4, .top_k = 2, .hidden = 32, .max_tokens = 8};
 
 class Cuda : public ::testing::Test {
+ protected:
   void SetUp() override {
     if (!under_test().is_gpu()) GTEST_SKIP() << "it needs --target=cuda";
   }

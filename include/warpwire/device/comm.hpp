@@ -145,6 +145,7 @@ class DeviceComm {
 
   template <class Group>
   WW_DEVICE static void add(Group group, std::uint64_t* counters, Signal signal, std::uint64_t amount) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a channel without counters fails its check first.
     std::uint64_t* word = counters + 2 * static_cast<std::size_t>(signal.slot);
     group.sync();
     // Release: pairs with the acquire in wait_signal() and read_signal().

@@ -97,6 +97,8 @@ void check(CUresult result, const char* call);
 #define WW_CUDA(function, ...) \
   ::warpwire::detail::cuda::check(::warpwire::detail::cuda::driver().function(__VA_ARGS__), #function)
 
+// NOLINTBEGIN(bugprone-exception-escape): where there is a context, the driver has loaded and driver() cannot throw.
+
 /// Makes a context current for a scope, and leaves the caller's thread as it was.
 class ContextScope {
  public:
@@ -126,6 +128,8 @@ class CleanUpScope : ContextScope {
  private:
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
+
+// NOLINTEND(bugprone-exception-escape)
 
 inline CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
 inline std::byte* host_form(CUdeviceptr address) { return reinterpret_cast<std::byte*>(address); }

@@ -107,6 +107,7 @@ class Dispatch {
       if (source < me) shared_add(&shared_.plan.first_row[destination], rows);
       if (destination == me) {
         shared_add(&shared_.received_rows, rows);
+        // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): it supposes that `source` can be negative.
         shared_.lists.id_bytes[source] = (post.message & CountMessage::kWideIds) != 0 ? 8 : 4;
       }
     });
