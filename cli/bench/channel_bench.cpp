@@ -24,8 +24,7 @@ class ChannelRig {
   ChannelRig(Communicator& comm, const ChannelRequest& request, int blocks)
       : comm_(comm),
         request_(request),
-        kernel_(load(request.manner.primitive == Primitive::barrier ? "barriers" : "transfers")),
-        ping_pong_(load("ping_pong")),
+        kernel_(load_required(backend_of(comm), detail::bench_program(), kernel_name())),
         patterns_(comm, Patterns::keys_for(request.sweep.max_bytes)),
         source_(comm.allocate(request.sweep.max_bytes)),
         destination_(comm.allocate(request.sweep.max_bytes)),
@@ -33,13 +32,15 @@ class ChannelRig {
         wide_{blocks, 1} {}
 
   ChannelResult measure_transfers(std::size_t bytes) {
+    const Manner& manner = request_.manner;
     const int iterations = request_.sweep.iterations.value_or(std::clamp<std::size_t>((64 << 20) / bytes, 8, 200));
+    const bool answered = manner.primitive == Primitive::put && manner.by_signal;
     const std::uint64_t wrong_before = patterns_.wrong_elements();
     const double round_us =
         checked(bytes, [&] { return median_us(narrow_, bytes, 1, request_.sweep.warm_up, iterations); });
     const int batch = std::max(iterations, 2);
     const double batch_us = checked(bytes, [&] { return median_us(wide_, bytes, batch, 1, 1); });
-    return {bytes, is_answered() ? round_us / 2 : round_us, static_cast<double>(bytes) * batch / batch_us / 1e3,
+    return {bytes, answered ? round_us / 2 : round_us, static_cast<double>(bytes) * batch / batch_us / 1e3,
             on_all_ranks(comm_, patterns_.wrong_elements() == wrong_before)};
   }
 
@@ -49,17 +50,17 @@ class ChannelRig {
   }
 
  private:
-  detail::KernelEntry load(const std::string& loop) const {
-    const std::string name = loop + "_by_" + name_of(request_.manner.callers);
-    return load_required(backend_of(comm_), detail::bench_program(), name.c_str());
+  const char* kernel_name() const {
+    const Callers callers = request_.manner.callers;
+    return callers == Callers::thread ? "rounds_by_thread"
+           : callers == Callers::warp ? "rounds_by_warp"
+                                      : "rounds_by_block";
   }
-
-  bool is_answered() const { return request_.manner.primitive == Primitive::put && request_.manner.by_signal; }
 
   bool takes_part() const {
     const Manner& manner = request_.manner;
     if (manner.primitive == Primitive::barrier || comm_.rank() == 0) return true;
-    return comm_.rank() == 1 && is_answered();
+    return comm_.rank() == 1 && manner.primitive == Primitive::put && manner.by_signal;
   }
 
   void launch(Grid& grid, std::size_t bytes, int batch, int warm_up, int rounds) {
@@ -82,10 +83,8 @@ class ChannelRig {
         request_.manner.callers != Callers::block
             ? 1
             : std::clamp<std::size_t>(bytes / grid.blocks / 512, 1, backend_of(comm_).device().max_warps);
-    const bool plain = is_answered() && batch == 1 && request_.manner.parts == 1 && !request_.manner.one_commit;
     if (takes_part())
-      backend_of(comm_).launch_with(plain ? ping_pong_ : kernel_, {grid.blocks, static_cast<int>(warps)}, arguments,
-                                    comm_.stream());
+      backend_of(comm_).launch_with(kernel_, {grid.blocks, static_cast<int>(warps)}, arguments, comm_.stream());
   }
 
   /// Of a round, on this rank.
@@ -133,7 +132,6 @@ class ChannelRig {
   Communicator& comm_;
   const ChannelRequest& request_;
   detail::KernelEntry kernel_;
-  detail::KernelEntry ping_pong_;
   Patterns patterns_;
   Window source_;
   Window destination_;

@@ -13,8 +13,6 @@ namespace warpwire::bench {
 
 inline constexpr int kMostTransferBlocks = 128;
 
-inline const char* name_of(Callers callers) { return std::array{"thread", "warp", "block"}[static_cast<int>(callers)]; }
-
 struct ChannelRequest {
   Manner manner;
   Sweep sweep;

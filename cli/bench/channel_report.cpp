@@ -9,6 +9,7 @@ namespace warpwire::bench {
 namespace {
 
 const char* name_of(Primitive primitive) { return std::array{"put", "get", "barrier"}[static_cast<int>(primitive)]; }
+const char* name_of(Callers callers) { return std::array{"thread", "warp", "block"}[static_cast<int>(callers)]; }
 
 const char* meaning_of_latency(const Manner& manner) {
   if (manner.primitive == Primitive::get) return "until the data may be read";
@@ -20,7 +21,7 @@ const char* meaning_of_latency(const Manner& manner) {
 std::string as_table(const ChannelReport& report) {
   const Manner& manner = report.manner;
   const auto verdict = [](const ChannelResult& result) { return result.verified ? "exact" : "WRONG"; };
-  std::string text = fmt::format("{} by a {} on {} ({})\n", name_of(manner.primitive), bench::name_of(manner.callers),
+  std::string text = fmt::format("{} by a {} on {} ({})\n", name_of(manner.primitive), name_of(manner.callers),
                                  report.setting.device, report.setting.backend);
   if (manner.primitive == Primitive::barrier) {
     text += fmt::format("  {} ranks: {:.2f} us, {}\n", report.setting.ranks, report.results[0].latency_us,
@@ -45,7 +46,7 @@ std::string as_json(const ChannelReport& report) {
   nlohmann::ordered_json object{{"backend", report.setting.backend},
                                 {"device", report.setting.device},
                                 {"ranks", report.setting.ranks},
-                                {"scope", bench::name_of(report.manner.callers)}};
+                                {"scope", name_of(report.manner.callers)}};
   if (moves_bytes) object["path"] = bench::name_of(report.manner.path);
   for (const ChannelResult& result : report.results) {
     nlohmann::ordered_json& row = object["results"].emplace_back();

@@ -58,17 +58,11 @@ WW_PROGRAM_KERNEL void stamp(std::uint64_t* time_ns) {
   if (Block{}.rank() == 0) *time_ns = now_ns();
 }
 
-#define WW_ROUNDS_KERNELS(loop)                                                                                     \
-  WW_PROGRAM_KERNEL void loop##_by_thread(WW_IN_PLACE ChannelArguments arguments) {                                 \
-    if (Block{}.rank() == 0) Rounds<Thread>(arguments).loop();                                                      \
-  }                                                                                                                 \
-  WW_PROGRAM_KERNEL void loop##_by_warp(WW_IN_PLACE ChannelArguments arguments) { Rounds<Warp>(arguments).loop(); } \
-  WW_PROGRAM_KERNEL void loop##_by_block(WW_IN_PLACE ChannelArguments arguments) { Rounds<Block>(arguments).loop(); }
-#define WW_ROUNDS_ENTRIES(loop) WW_ENTRY(loop##_by_thread), WW_ENTRY(loop##_by_warp), WW_ENTRY(loop##_by_block)
-
-WW_ROUNDS_KERNELS(barriers)
-WW_ROUNDS_KERNELS(transfers)
-WW_ROUNDS_KERNELS(ping_pong)
+WW_PROGRAM_KERNEL void rounds_by_thread(WW_IN_PLACE ChannelArguments arguments) {
+  if (Block{}.rank() == 0) Rounds<Thread>(arguments).run();
+}
+WW_PROGRAM_KERNEL void rounds_by_warp(WW_IN_PLACE ChannelArguments arguments) { Rounds<Warp>(arguments).run(); }
+WW_PROGRAM_KERNEL void rounds_by_block(WW_IN_PLACE ChannelArguments arguments) { Rounds<Block>(arguments).run(); }
 
 WW_PROGRAM_KERNEL void copy_vector(FloorArguments floor) { floor_by_mover<RowPath::vector, false>(floor); }
 WW_PROGRAM_KERNEL void sum_vector(FloorArguments floor) { floor_by_mover<RowPath::vector, true>(floor); }
@@ -90,5 +84,5 @@ WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<Reuse::u
 #endif
 
 WW_PROGRAM(WW_ENTRY(fill_rows), WW_ENTRY(check_rows), WW_ENTRY(gate), WW_ENTRY(stamp), WW_ENTRY(copy_vector),
-           WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk), WW_ROUNDS_ENTRIES(barriers),
-           WW_ROUNDS_ENTRIES(transfers), WW_ROUNDS_ENTRIES(ping_pong))
+           WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk), WW_ENTRY(rounds_by_thread),
+           WW_ENTRY(rounds_by_warp), WW_ENTRY(rounds_by_block))

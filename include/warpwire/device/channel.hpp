@@ -137,12 +137,12 @@ class Channel {
     request.remote = {remote.window.id, remote.offset};
     request.local = {local.window.id, local.offset};
     request.bytes = local.bytes;
-    // Only the direct path may read the window's table of starts. The proxy finds out a window that is closed.
-    std::byte* theirs = ok && !by_engine() ? DeviceWindow(remote.window).peer(peer_, remote.offset) : nullptr;
-    std::byte* mine = DeviceWindow(local.window).local(local.offset);
-    const bool outward = verb == detail::Verb::put;
-    const copying::Copy copy(group, outward ? theirs : mine, outward ? mine : theirs, local.bytes);
-    return issue(group, ok, request, [&] { copy.run(); });
+    return issue(group, ok, request, [&] {
+      std::byte* theirs = DeviceWindow(remote.window).peer(peer_, remote.offset);
+      std::byte* mine = DeviceWindow(local.window).local(local.offset);
+      const bool outward = verb == detail::Verb::put;
+      copying::copy_bytes(group, outward ? theirs : mine, outward ? mine : theirs, local.bytes);
+    });
   }
 
   /// Hands the request to the engine, or on the direct path runs `move` and adds to the signals.

@@ -7,6 +7,12 @@ inline namespace WW_TARGET {
 namespace copying {
 
 template <class Unit, class Group>
+WW_DEVICE void copy_one(Group group, std::byte* to, const std::byte* from, std::size_t bytes) {
+  const std::size_t at = sizeof(Unit) * group.rank();
+  if (at < bytes) *reinterpret_cast<Unit*>(to + at) = *reinterpret_cast<const Unit*>(from + at);
+}
+
+template <class Unit, class Group>
 WW_DEVICE void copy_units(Group group, std::byte* to, const std::byte* from, std::size_t bytes) {
   WW_NO_UNROLL
   for (std::size_t i = group.rank(); i < bytes / sizeof(Unit); i += group.size()) {
@@ -40,6 +46,11 @@ WW_DEVICE void copy_bytes(Group group, std::byte* to, const std::byte* from, std
       RowMover<>().copy(from + at, &place, 1, static_cast<std::uint32_t>(bytes - at < kMost ? bytes - at : kMost));
     }
   } else {
+    // Latency matters most to what is small and aligned, which takes one access in each thread and no loop.
+    const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from) | bytes;
+    if (bits % 16 == 0 && bytes <= sizeof(Bytes16) * group.size()) return copy_one<Bytes16>(group, to, from, bytes);
+    if (bits % 4 == 0 && bytes <= sizeof(std::uint32_t) * group.size())
+      return copy_one<std::uint32_t>(group, to, from, bytes);
     const std::uintptr_t skew = reinterpret_cast<std::uintptr_t>(to) ^ reinterpret_cast<std::uintptr_t>(from);
     const std::size_t low_bits = skew % 16 == 0 ? 15 : (skew % 4 == 0 ? 3 : 0);
     const std::size_t to_boundary = -reinterpret_cast<std::uintptr_t>(to) & low_bits;
@@ -54,37 +65,6 @@ WW_DEVICE void copy_bytes(Group group, std::byte* to, const std::byte* from, std
     copy_units<std::byte>(group, to + head + body, from + head + body, bytes - head - body);
   }
 }
-
-/// The same, worked out before it may start. What is small and aligned then takes one access in each thread, and
-/// hardly an instruction more.
-template <class Group>
-class Copy {
- public:
-  WW_DEVICE Copy(Group group, std::byte* to, const std::byte* from, std::size_t bytes)
-      : group_(group), to_(to), from_(from), bytes_(bytes) {
-    const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from) | bytes;
-    const std::size_t unit = bits % 16 == 0 ? 16 : 4;
-    small_ = target::kWarpSize > 1 && bits % 4 == 0 && bytes <= unit * group.size();
-    at_ = unit * group.rank();
-    moves_ = small_ && at_ < bytes ? unit : 0;
-  }
-
-  WW_DEVICE void run() const {
-    if (moves_ == 16) *reinterpret_cast<Bytes16*>(to_ + at_) = *reinterpret_cast<const Bytes16*>(from_ + at_);
-    if (moves_ == 4)
-      *reinterpret_cast<std::uint32_t*>(to_ + at_) = *reinterpret_cast<const std::uint32_t*>(from_ + at_);
-    if (!small_) copy_bytes(group_, to_, from_, bytes_);
-  }
-
- private:
-  Group group_;
-  std::byte* to_;
-  const std::byte* from_;
-  std::size_t bytes_;
-  bool small_;
-  std::size_t at_;
-  std::size_t moves_;  ///< The bytes that this thread moves, if it is small.
-};
 
 }  // namespace copying
 }  // namespace WW_TARGET
