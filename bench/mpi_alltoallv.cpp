@@ -164,7 +164,7 @@ bool compare(Communicator& comm, const Config& config, int tokens) {
     for (const int side : {0, 1}) {
       MPI_Barrier(MPI_COMM_WORLD);
       const double start = MPI_Wtime();
-      for (int pass = 0; pass < passes; ++pass) side == 0 ? ours.combine(ours.dispatch(0)) : theirs.round_trip();
+      for (int pass = 0; pass < passes; ++pass) side == 0 ? ours.combine(0, ours.dispatch(0)) : theirs.round_trip();
       MPI_Barrier(MPI_COMM_WORLD);
       times[side].push_back((MPI_Wtime() - start) * 1e6 / passes);
     }

@@ -109,7 +109,13 @@ void describe(CLI::App& app, BenchMoeCommand& command) {
   app.add_option("--dtype", request.dtype, "Of dispatch; fp8 and fp4 carry scales. Combine is bf16")
       ->check(CLI::IsMember(bench::dtype_names()))
       ->capture_default_str();
-  app.add_option("--layout", "Of the received rows")->check(CLI::IsMember({"tokens"}));
+  app.add_option("--layout", request.layout, "Of the received rows")
+      ->check(CLI::IsMember(bench::layout_names()))
+      ->capture_default_str();
+  add_optional(app, "--capacity", request.capacity, "Rows of room, in place of the worst case");
+  app.add_flag("--quantize", request.quantize,
+               "Dispatch makes the fp8 from bf16; also times a separate kernel for that");
+  app.add_flag("--halves", request.halves, "Also times the round trip in send and receive halves");
   add_optional(app, "--blocks", request.blocks, "At most this many SMs, or CPU threads, for each rank");
   app.add_option("--routing", request.routing_file, "Replays a router log in JSON Lines, in place of uniform routing")
       ->type_name("FILE")

@@ -9,7 +9,7 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/communicator.cpp
   binding/dlpack.cpp
   binding/module.cpp
-  binding/moe.cpp
+  binding/moe.cpp binding/moe_options.cpp
   binding/rank.cpp)
 target_compile_options(_core PRIVATE ${warnings})
 target_compile_definitions(_core PRIVATE WW_VERSION="${PROJECT_VERSION}")

@@ -22,7 +22,7 @@ LAYERS: dict[str, tuple[str, ...]] = {
         "src/moe/",
         "src/collectives/",
         "src/comm/device/",
-        "include/warpwire/moe.hpp",
+        "include/warpwire/moe",
         "include/warpwire/warpwire.hpp",
     ),
     "programs": ("cli/", "python/"),

@@ -7,6 +7,7 @@
 #   test-mps   the tests of the device API and the collectives, with ranks as processes under MPS
 #   memcheck   the suite under compute-sanitizer, on both row paths
 #   bench      the standard shape, with ranks as threads
+#   layouts    each layout beside its floor, in halves, and when it quantises
 #   mps        the same with ranks as processes, under an MPS daemon of its own
 #   primitives barrier, put, get and the collectives, under MPS
 #   nvshmem    NVSHMEM's barrier and put, likewise. It needs MPI and the nvidia-nvshmem wheel
@@ -15,7 +16,7 @@
 #   host-time  what an eager call from Python costs the host, under MPS
 #   all-reduce ours beside torch's symmetric memory, under MPS
 #
-# ROUTING_LOG=FILE   an OLMoE router log that bench and mps also replay
+# ROUTING_LOG=FILE   an OLMoE router log that test, bench and mps also replay
 # FLOOR_PROBE=FILE   a CUDA program that takes a token count and prints a "floor:" line; bench also runs it
 # PROXY_PROBE=FILE   one that takes "proxy" and prints a bare proxy's round trip; primitives also runs it
 set -euo pipefail
@@ -38,6 +39,7 @@ step_build() {
 
 step_test() {
   timeout 900 ctest --test-dir $build --label-regex gpu --no-tests=error --output-on-failure
+  [[ -z ${ROUTING_LOG:-} ]] || timeout 600 "$build/bin/warpwire_suite" --target=cuda --routing="$ROUTING_LOG" '--gtest_filter=*RouterLog'
 }
 
 step_memcheck() {
@@ -55,6 +57,17 @@ benchmark() {
   local bench=(timeout 300 "$build/bin/warpwire" bench moe --backend cuda --ranks 8 "$@")
   "${bench[@]}" --tokens "$(IFS=, && echo "${sizes[*]}")"
   [[ -z ${ROUTING_LOG:-} ]] || "${bench[@]}" --model olmoe --routing "$ROUTING_LOG"
+}
+
+step_layouts() {
+  local bench=(timeout 300 "$build/bin/warpwire" bench moe --backend cuda --ranks 8 --threads --halves)
+  for layout in tokens experts; do
+    "${bench[@]}" --layout $layout --tokens 1,128,4096
+    "${bench[@]}" --layout $layout --tokens 128,4096 --quantize
+  done
+  "${bench[@]}" --layout experts_padded --tokens 1,128
+  # The worst case would not fit eight times on one card.
+  "${bench[@]}" --layout experts_padded --tokens 4096 --capacity 1280
 }
 
 step_bench() {
@@ -122,7 +135,7 @@ step_all-reduce() {
     python3 -m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=8 bench/torch_all_reduce.py
 }
 
-(($# > 0)) || set -- build test test-mps memcheck bench mps primitives nvshmem wheel pytest host-time all-reduce
+(($# > 0)) || set -- build test test-mps memcheck bench layouts mps primitives nvshmem wheel pytest host-time all-reduce
 for step in "$@"; do
   if ! declare -F "step_$step" >/dev/null; then
     echo "$0: \"$step\" is not a step. The top of this script lists them." >&2

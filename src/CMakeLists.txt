@@ -3,6 +3,7 @@ add_library(warpwire SHARED
   backend/cpu/block_pool.cpp
   backend/cpu/cpu_backend.cpp
   backend/cpu/shared_memory.cpp
+  backend/cuda/trace.cpp
   base/dtype.cpp
   base/fork.cpp
   base/interrupt.cpp
@@ -23,14 +24,19 @@ add_library(warpwire SHARED
   comm/error_state.cpp
   comm/membership.cpp
   comm/shareable.cpp
+  comm/small_heap.cpp
   comm/spawn.cpp
   comm/streams.cpp
   comm/transfers.cpp
   comm/window.cpp
   comm/window_memory.cpp
   comm/window_table.cpp
+  moe/combine.cpp
+  moe/dispatch.cpp
   moe/exchange.cpp
+  moe/expert_table.cpp
   moe/moe.cpp
+  moe/routing.cpp
   moe/schedule.cpp
   moe/shape.cpp
   proxy/engine_path.cpp

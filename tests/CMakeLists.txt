@@ -1,5 +1,8 @@
 find_package(GTest REQUIRED)
 
+# Tests spend their time in the library, and compile much faster with less optimisation.
+set(test_flags $<$<CONFIG:Release>:-O1>)
+
 add_library(test_support STATIC
   fiber/scheduler.cpp
   support/collective_rig.cpp
@@ -8,6 +11,7 @@ add_library(test_support STATIC
   support/process.cpp
   support/ranks.cpp
   support/reference.cpp
+  support/reference_formats.cpp
   support/target.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC warpwire_internal GTest::gtest)
@@ -24,6 +28,7 @@ function(add_test_target name)
     target_include_directories(${program}_${name} PRIVATE .)
     target_link_libraries(${program}_${name} PRIVATE warpwire_internal)
     target_compile_definitions(${program}_${name} PRIVATE WW_KERNEL_TABLE=${program}_${name} ${ARGN})
+    target_compile_options(${program}_${name} PRIVATE ${test_flags})
     target_link_libraries(test_support PRIVATE ${program}_${name})
   endforeach()
 endfunction()
@@ -38,13 +43,18 @@ add_executable(warpwire_suite
   suite/collective_test.cpp
   suite/device_api_test.cpp
   suite/moe_failure_test.cpp
+  suite/moe_formats_test.cpp
+  suite/moe_halves_test.cpp
+  suite/moe_layouts_test.cpp
+  suite/moe_memory_test.cpp
+  suite/moe_placement_test.cpp
   suite/moe_routing_test.cpp
   suite/moe_shapes_test.cpp
   suite/moe_streams_test.cpp
   suite/process_test.cpp
   suite/transfer_test.cpp
   suite/window_test.cpp)
-target_link_libraries(warpwire_suite PRIVATE test_support)
+target_link_libraries(warpwire_suite PRIVATE test_support warpwire_bench)
 
 # These need no particular device.
 add_executable(warpwire_host_tests
@@ -58,8 +68,6 @@ target_link_libraries(warpwire_host_tests PRIVATE test_support warpwire_bench wa
 target_compile_definitions(warpwire_host_tests PRIVATE WW_PROGRAM_PATH="$<TARGET_FILE:warpwire_cli>")
 add_dependencies(warpwire_host_tests warpwire_cli)
 
-# Tests spend their time in the library, and compile much faster with less optimisation.
-set(test_flags $<$<CONFIG:Release>:-O1>)
 target_compile_options(warpwire_suite PRIVATE ${test_flags})
 target_compile_options(warpwire_host_tests PRIVATE ${test_flags})
 

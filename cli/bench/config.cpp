@@ -37,6 +37,14 @@ constexpr std::array<Format, 5> kFormats{{{"fp8", Dtype::fp8_e4m3, 128, 4},
                                           {"f16", Dtype::f16, 1, 0},
                                           {"f32", Dtype::f32, 1, 0}}};
 
+struct NamedLayout {
+  const char* name;
+  Layout layout;
+};
+
+constexpr std::array<NamedLayout, 3> kLayouts{
+    {{"tokens", Layout::tokens}, {"experts", Layout::experts}, {"experts_padded", Layout::experts_padded}}};
+
 template <class Table>
 std::vector<std::string> names_in(const Table& table) {
   std::vector<std::string> names;
@@ -57,6 +65,7 @@ const auto& find_in(const Table& table, const std::string& name) {
 
 std::vector<std::string> model_names() { return names_in(kModels); }
 std::vector<std::string> dtype_names() { return names_in(kFormats); }
+std::vector<std::string> layout_names() { return names_in(kLayouts); }
 
 MoeOptions Config::options_for(int tokens_per_rank) const {
   MoeOptions options = shape;
@@ -76,8 +85,13 @@ Config resolve(const Request& request, int ranks) {
                  .hidden = request.hidden.value_or(model.hidden),
                  .dtype = format.dtype,
                  .combine_dtype = Dtype::bf16,
+                 .layout = find_in(kLayouts, request.layout).layout,
+                 .capacity = request.capacity,
                  .blocks = request.blocks},
                 std::nullopt};
+  if (request.quantize && format.dtype != Dtype::fp8_e4m3) {
+    throw InvalidArgument(fmt::format("--quantize makes fp8, but --dtype is {}.", request.dtype));
+  }
   MoeOptions& shape = config.shape;
   MoeExchange::bytes_needed(ranks, config.options_for(1));
   shape.scale_bytes = detail::divide_up(shape.hidden, format.values_per_scale) * format.bytes_per_scale;

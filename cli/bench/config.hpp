@@ -17,6 +17,10 @@ struct Request {
   std::optional<int> hidden;
   std::vector<int> tokens;
   std::string dtype = "fp8";
+  std::string layout = "tokens";
+  std::optional<int> capacity;
+  bool quantize = false;  ///< Whether dispatch takes bf16, and makes the fp8 itself.
+  bool halves = false;    ///< Whether the round trip is also timed in halves.
   std::optional<int> blocks;
   std::string routing_file;
 };
@@ -24,6 +28,7 @@ struct Request {
 /// A request that has been checked, with its defaults filled in.
 struct Config {
   MoeOptions options_for(int tokens_per_rank) const;
+  bool by_expert() const { return shape.layout != Layout::tokens; }
   std::size_t token_bytes() const;
   std::size_t result_bytes() const;
 
@@ -34,6 +39,7 @@ struct Config {
 
 std::vector<std::string> model_names();
 std::vector<std::string> dtype_names();
+std::vector<std::string> layout_names();
 
 /// Throws InvalidArgument.
 Config resolve(const Request& request, int ranks);

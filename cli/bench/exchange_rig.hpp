@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "bench/patterns.hpp"
 #include "bench/workload.hpp"
 
@@ -14,27 +16,48 @@ class ExchangeRig {
   /// Collective. Uploads this rank's ids and weights of all rounds, which must outlive the rig.
   void load(const std::vector<Round>& rounds);
 
-  Dispatched dispatch(std::size_t round);
-  /// Of whatever lies in the exchange's `output`.
-  void combine(const Routing& routing);
+  /// How a round is made.
+  enum class Way {
+    whole,
+    halves,
+    quantized_apart,  ///< With `--quantize`: by a kernel of its own, before a dispatch of fp8.
+  };
+
+  Dispatched dispatch(std::size_t round, Way way = Way::whole);
+  /// Of whatever lies in the exchange's `output`. In the expert layouts it is weighted.
+  void combine(std::size_t round, const Routing& routing, Way way = Way::whole);
 
   /// Collective. Runs a round on new data, into poisoned buffers. The rows are checked through `patterns`, and the
   /// result tells whether all else that came is right.
-  bool run_checked(std::size_t round, Patterns& patterns);
+  bool run_checked(std::size_t round, Patterns& patterns, Way way = Way::whole);
 
  private:
-  bool describes_rows(const Round& round, const Dispatched& got);
+  MoeExchange& exchange_for(Way way) { return quantizing_ && way != Way::quantized_apart ? *quantizing_ : exchange_; }
+  void quantize_apart(int tokens);
+  /// Calls `visit(first_row, run)` for stretches of rows in use.
+  void for_each_stretch(const Round& round, const std::function<void(std::size_t, RowRun)>& visit) const;
+  bool describes_tokens(const Round& round, const Dispatched& got);
+  bool describes_experts(const Round& round, const Dispatched& got);
+  template <class T>
+  bool holds(const void* array, const std::vector<T>& expected) {
+    return download<T>(comm_, array, expected.size()) == expected;
+  }
 
   Communicator& comm_;
   const Config& config_;
+  std::optional<Window> window_;  ///< For two exchanges.
   MoeExchange exchange_;
+  std::optional<MoeExchange> quantizing_;
+  detail::KernelEntry quantize_rows_;
   std::size_t round_slots_;
   const std::vector<Round>* rounds_ = nullptr;
+  View wide_x_;
   View x_;
   View scales_;
   View out_;
   View ids_;
   View weights_;
+  View factors_;
   Dispatched last_;
 };
 

@@ -53,7 +53,7 @@ Result measure(Communicator& comm, const Config& config, int tokens, int blocks)
   // The exchange comes first, so that a size that does not fit is refused before any work.
   ExchangeRig rig(comm, config, tokens);
   const std::vector<Round> rounds = make_rounds(config, comm.size(), tokens);
-  Patterns patterns(comm, static_cast<std::size_t>(tokens) * std::max(comm.size(), config.shape.top_k));
+  Patterns patterns(comm, static_cast<std::size_t>(tokens) * comm.size() * config.shape.top_k);
   Stopwatch stopwatch(comm);
   rig.load(rounds);
   bool right = true;
@@ -64,7 +64,7 @@ Result measure(Communicator& comm, const Config& config, int tokens, int blocks)
   }
 
   show_progress(comm, fmt::format("{} tokens: timing", tokens));
-  const double one_pass_us = stopwatch.measure({{[&](int) { rig.combine(rig.dispatch(0)); }}}, 1, 1)[0];
+  const double one_pass_us = stopwatch.measure({{[&](int) { rig.combine(0, rig.dispatch(0)); }}}, 1, 1)[0];
   int passes = static_cast<int>(std::clamp<double>(kReplayUs / one_pass_us, 1, kMostPasses));
   const std::vector<std::size_t> sample = sample_rounds(rounds.size(), std::max(passes, kFewestSampledRounds));
   const auto sampled = static_cast<int>(sample.size());
@@ -79,18 +79,37 @@ Result measure(Communicator& comm, const Config& config, int tokens, int blocks)
 
   Floor floor(comm, config, sampled_rounds, blocks);
   floor.choose(stopwatch, patterns, passes == kMostPasses ? passes : std::max(sampled, passes / 3));
+  using Way = ExchangeRig::Way;
+  const auto dispatch = [&](Way way) {
+    return Trial{[&, way](int pass) { rig.dispatch(sample[pass % sampled], way); }};
+  };
+  const auto round_trip = [&](Way way) {
+    return Trial{
+        [&, way](int pass) { rig.combine(sample[pass % sampled], rig.dispatch(sample[pass % sampled], way), way); }};
+  };
+  std::vector<Trial> trials{dispatch(Way::whole),
+                            {[&](int pass) { rig.combine(sample[pass % sampled], routings[pass % sampled]); }},
+                            round_trip(Way::whole),
+                            floor.round_trip()};
+  if (config.request.halves) trials.push_back(round_trip(Way::halves));
+  if (config.request.quantize) trials.push_back(dispatch(Way::quantized_apart));
   const std::vector<double> times =
-      stopwatch.measure({{[&](int pass) { rig.dispatch(sample[pass % sampled]); }},
-                         {[&](int pass) { rig.combine(routings[pass % sampled]); }},
-                         {[&](int pass) { rig.combine(rig.dispatch(sample[pass % sampled])); }},
-                         floor.round_trip()},
-                        passes, comm.backend() == "cpu" ? kCpuReplays : kGpuReplays);
+      stopwatch.measure(trials, passes, comm.backend() == "cpu" ? kCpuReplays : kGpuReplays);
 
+  Result result{tokens, rounds.size(), rows, times[0], times[1], times[2], times[3]};
   right &= rig.run_checked(rounds.size() - 1, patterns);
+  if (config.request.halves) {
+    result.halves_us = times[4];
+    right &= rig.run_checked(0, patterns, Way::halves);
+  }
+  if (config.request.quantize) {
+    result.quantized_apart_us = times.back();
+    right &= rig.run_checked(0, patterns, Way::quantized_apart);
+  }
   const auto verdicts = all_gather<char>(comm, right && patterns.wrong_elements() == 0 ? 1 : 0);
+  result.verified = std::count(verdicts.begin(), verdicts.end(), 0) == 0;
   show_progress(comm, "");
-  return {tokens,   rounds.size(), rows,     times[0],
-          times[1], times[2],      times[3], std::count(verdicts.begin(), verdicts.end(), 0) == 0};
+  return result;
 }
 
 }  // namespace

@@ -15,22 +15,31 @@ std::string as_table(const Report& report) {
       fmt::format("  ranks    {} as {}, each with {} {}{}\n", report.ranks, report.threads ? "threads" : "processes",
                   report.blocks, on_cpu ? "thread" : "SM", report.blocks == 1 ? "" : "s");
   text += fmt::format("  shape    {} experts, top-{}, hidden {}; {} out{}, bf16 back\n", shape.num_experts, shape.top_k,
-                      shape.hidden, report.config.request.dtype, shape.scale_bytes != 0 ? " with scales" : "");
+                      shape.hidden, report.config.request.dtype,
+                      shape.scale_bytes != 0 ? (report.config.request.quantize ? " from bf16" : " with scales") : "");
+  text += fmt::format("  layout   {}{}\n", layout_name(shape.layout),
+                      report.config.by_expert() ? ", with a weighted combine" : "");
   text += fmt::format("  routing  {}\n\n", report.config.log ? report.config.request.routing_file : "uniform");
 
-  constexpr auto kLine = "{:>7} {:>7} {:>9} {:>12} {:>12} {:>14} {:>10} {:>9}  {}\n";
+  constexpr auto kLine = "{:>7} {:>7} {:>9} {:>12} {:>12} {:>14} {:>10} {:>9}{}  {}\n";
+  const auto column = [](bool wanted, const std::string& cell) { return wanted ? fmt::format(" {:>18}", cell) : ""; };
+  const Request& request = report.config.request;
   text += fmt::format(kLine, "tokens", "rounds", "rows", "dispatch us", "combine us", "round trip us", "floor us",
-                      "to floor", "check");
+                      "to floor",
+                      column(request.halves, "in halves us") + column(request.quantize, "quantise apart us"), "check");
   const auto us = [](double value) { return fmt::format("{:.1f}", value); };
   for (const Result& result : report.results) {
     text += fmt::format(kLine, result.tokens, result.rounds, result.rows, us(result.dispatch_us), us(result.combine_us),
                         us(result.round_trip_us), us(result.floor_us),
                         fmt::format("{:.2f}x", result.round_trip_us / result.floor_us),
+                        column(request.halves, us(result.halves_us.value_or(0))) +
+                            column(request.quantize, us(result.quantized_apart_us.value_or(0))),
                         result.verified ? "exact" : "WRONG");
   }
   text +=
       "\nTokens are for each rank and round; rows are those that all ranks received. The floor moves the same\n"
       "bytes with no routing and no synchronisation.\n";
+  if (request.quantize) text += "Quantising apart is a kernel of its own and then a dispatch of fp8.\n";
   if (!on_cpu && report.ranks_on_device > 1) {
     text += fmt::format("{} ranks share one GPU, so these figures show software overhead and not a link's speed.\n",
                         report.ranks_on_device);
@@ -51,6 +60,8 @@ std::string as_json(const Report& report) {
                        {"round_trip_us", us(result.round_trip_us)},
                        {"floor_us", us(result.floor_us)},
                        {"verified", result.verified}});
+    if (result.halves_us) results.back()["halves_us"] = us(*result.halves_us);
+    if (result.quantized_apart_us) results.back()["quantized_apart_us"] = us(*result.quantized_apart_us);
   }
   const nlohmann::ordered_json object{
       {"backend", report.backend}, {"device", report.device}, {"ranks", report.ranks}, {"results", results}};

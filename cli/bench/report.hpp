@@ -16,7 +16,9 @@ struct Result {
   double combine_us;
   double round_trip_us;
   double floor_us;
-  bool verified;
+  std::optional<double> halves_us{};           ///< Of the round trip.
+  std::optional<double> quantized_apart_us{};  ///< Of a quantising kernel and then a dispatch.
+  bool verified = false;
 };
 
 struct Report {

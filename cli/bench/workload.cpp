@@ -26,7 +26,8 @@ Choices uniform_choices(const MoeOptions& shape, std::size_t tokens) {
 }  // namespace
 
 Round::Round(const Config& config, int ranks, int tokens_per_rank, int number, Choices choices)
-    : ranks_(ranks),
+    : by_expert_(config.by_expert()),
+      ranks_(ranks),
       experts_(config.shape.num_experts),
       top_k_(config.shape.top_k),
       tokens_per_rank_(tokens_per_rank),
@@ -34,17 +35,29 @@ Round::Round(const Config& config, int ranks, int tokens_per_rank, int number, C
       choices_(std::move(choices)),
       places_(choices_.ids.size() / top_k_),
       received_(ranks) {
+  std::vector<std::vector<TokenName>> members(by_expert_ ? experts_ : ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     for (int index = 0; index < tokens(rank); ++index) {
       const TokenName token{rank, index};
-      std::set<int> owners;
-      for (int slot = 0; slot < top_k_; ++slot) owners.insert(owner(ids(token)[slot]));
-      owners.erase(-1);
-      for (const int peer : owners) {
-        places_[flat(token)].push_back({peer, static_cast<int>(received_[peer].size())});
-        received_[peer].push_back(token);
+      std::vector<Place>& places = places_[flat(token)];
+      for (int slot = 0; slot < top_k_; ++slot) {
+        const int peer = owner(ids(token)[slot]);
+        const int group = by_expert_ ? ids(token)[slot] : peer;
+        if (peer < 0 || std::ranges::count(places, group, &Place::group) != 0) continue;
+        places.push_back({peer, static_cast<int>(members[group].size()), group,
+                          std::ranges::count(places, peer, &Place::rank) == 0});
+        members[group].push_back(token);
       }
+      if (!by_expert_) std::ranges::sort(places, {}, &Place::rank);
     }
+  }
+  for (int group = 0; group < std::ssize(members); ++group) {
+    std::vector<TokenName>& rows = received_[owner_of_group(group)];
+    groups_.push_back({static_cast<int>(rows.size()), static_cast<int>(members[group].size())});
+    rows.insert(rows.end(), members[group].begin(), members[group].end());
+  }
+  for (std::vector<Place>& places : places_) {
+    for (Place& place : places) place.row += groups_[place.group].first;
   }
 }
 
@@ -61,6 +74,14 @@ int Round::owner(int expert) const {
   return expert < in_longer_runs ? expert / (fewer + 1) : experts_ % ranks_ + (expert - in_longer_runs) / fewer;
 }
 
+std::vector<RowRun> Round::groups(int rank) const {
+  std::vector<RowRun> runs;
+  for (int group = 0; group < std::ssize(groups_); ++group) {
+    if (owner_of_group(group) == rank) runs.push_back(groups_[group]);
+  }
+  return runs;
+}
+
 std::int64_t Round::rows() const {
   std::int64_t rows = 0;
   for (const auto& tokens : received_) rows += std::ssize(tokens);
@@ -71,9 +92,7 @@ std::uint32_t Round::token_key(TokenName token) const {
   return scramble(scramble(number_ + 1) + static_cast<std::uint32_t>(flat(token))) | 1;
 }
 
-std::uint32_t Round::result_key(TokenName token, int expert_rank) const {
-  return scramble(token_key(token) + expert_rank) | 1;
-}
+std::uint32_t Round::result_key(TokenName token, int group) const { return scramble(token_key(token) + group) | 1; }
 
 std::vector<std::uint32_t> Round::sent_keys(int rank) const {
   std::vector<std::uint32_t> keys(tokens(rank));
@@ -89,14 +108,18 @@ std::vector<std::uint32_t> Round::received_keys(int rank) const {
 
 std::vector<std::uint32_t> Round::result_keys(int rank) const {
   std::vector<std::uint32_t> keys;
-  for (const TokenName token : received(rank)) keys.push_back(result_key(token, rank));
+  for (int group = 0; group < std::ssize(groups_); ++group) {
+    for (int i = 0; owner_of_group(group) == rank && i < groups_[group].count; ++i) {
+      keys.push_back(result_key(received(rank)[groups_[group].first + i], group));
+    }
+  }
   return keys;
 }
 
 std::vector<std::uint32_t> Round::summed_keys(int rank) const {
   std::vector<std::uint32_t> keys;
   for (int index = 0; index < tokens(rank); ++index) {
-    for (const Place place : places({rank, index})) keys.push_back(result_key({rank, index}, place.rank));
+    for (const Place place : places({rank, index})) keys.push_back(result_key({rank, index}, place.group));
     keys.resize(static_cast<std::size_t>(index + 1) * top_k_);
   }
   return keys;

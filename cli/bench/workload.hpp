@@ -16,7 +16,15 @@ struct TokenName {
 
 struct Place {
   int rank;
-  int row;
+  int row;            ///< Among the rank's rows in use.
+  int group = 0;      ///< The expert, or in layout "tokens" the rank.
+  bool leads = true;  ///< Whether it is the token's first on that rank.
+};
+
+/// Of a rank's rows in use.
+struct RowRun {
+  int first;
+  int count;
 };
 
 /// One dispatch and combine, on all ranks.
@@ -30,14 +38,16 @@ class Round {
   const float* weights(TokenName token) const { return choices_.weights.data() + flat(token) * top_k_; }
   int owner(int expert) const;
 
-  /// By rising rank.
+  /// By rising rank, or in the expert layouts by slot.
   const std::vector<Place>& places(TokenName token) const { return places_[flat(token)]; }
   const std::vector<TokenName>& received(int rank) const { return received_[rank]; }
+  /// One for each of its experts, or in layout "tokens" one for all.
+  std::vector<RowRun> groups(int rank) const;
   std::int64_t rows() const;
 
   // A key picks a row's pattern, and is never 0.
   std::uint32_t token_key(TokenName token) const;
-  std::uint32_t result_key(TokenName token, int expert_rank) const;
+  std::uint32_t result_key(TokenName token, int group) const;
 
   std::vector<std::uint32_t> sent_keys(int rank) const;
   std::vector<std::uint32_t> received_keys(int rank) const;
@@ -48,6 +58,9 @@ class Round {
  private:
   std::size_t flat(TokenName token) const;
 
+  int owner_of_group(int group) const { return by_expert_ ? owner(group) : group; }
+
+  bool by_expert_;
   int ranks_;
   int experts_;
   int top_k_;
@@ -56,6 +69,7 @@ class Round {
   Choices choices_;
   std::vector<std::vector<Place>> places_;
   std::vector<std::vector<TokenName>> received_;
+  std::vector<RowRun> groups_;
 };
 
 /// One round of distinct, uniform choices, or as many rounds as the log fills.

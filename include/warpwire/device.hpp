@@ -6,5 +6,6 @@
 #include "warpwire/device/groups.hpp"
 #include "warpwire/device/launcher.hpp"
 #include "warpwire/device/mailbox.hpp"
+#include "warpwire/device/quantize.hpp"
 #include "warpwire/device/rows.hpp"
 #include "warpwire/device/window.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -7,7 +8,7 @@
 #include <vector>
 
 #include "warpwire/communicator.hpp"
-#include "warpwire/dtype.hpp"
+#include "warpwire/moe_options.hpp"
 
 namespace warpwire {
 
@@ -16,23 +17,15 @@ class Exchange;
 struct RoutingState;
 }  // namespace detail
 
-/// The shape of an exchange. All but `blocks` must be the same on every rank.
-struct MoeOptions {
-  int num_experts = 0;
-  int top_k = 0;
-  int hidden = 0;
-  int max_tokens = 0;  ///< The most tokens that one rank passes to one dispatch.
-  Dtype dtype = Dtype::bf16;
-  /// f32, f16 or bf16. By default `dtype`, or bf16 where that is narrower than 16 bits.
-  std::optional<Dtype> combine_dtype{};
-  int scale_bytes = 0;  ///< Opaque bytes that travel with each token.
-  /// An upper bound on the SMs (threads, on the CPU) to use. By default the rank's share of its device.
-  std::optional<int> blocks{};
-};
-
 /// `count` rows that lie end to end in device memory. `data` may be null if there are none.
 struct Rows {
   const void* data = nullptr;
+  std::int64_t count = 0;
+};
+
+/// Room for `count` rows in device memory.
+struct RowBuffer {
+  void* data = nullptr;
   std::int64_t count = 0;
 };
 
@@ -57,24 +50,33 @@ class Routing {
   std::shared_ptr<const detail::RoutingState> state_;
   std::uint64_t serial_ = 0;
   int tokens_ = 0;
+  int max_tokens_ = 0;  ///< What the call named, or 0.
+  int buffer_ = 0;
   Dtype id_dtype_ = Dtype::i32;
 };
 
-/// What a rank received: device arrays that are valid until the exchange's next dispatch. There is one row for each
-/// token that has an expert here, ordered by source rank, then by token.
+/// What a rank received: device arrays that are valid until the buffer's next dispatch.
 struct Dispatched : Routing {
-  void* tokens = nullptr;               ///< [capacity, hidden]
-  void* scales = nullptr;               ///< [capacity, scale_bytes], or null
-  const std::int32_t* count = nullptr;  ///< The rows received.
-  /// [capacity, top_k], of the input's dtype. Other ranks' slots, and rows past `count`, hold -1.
+  std::int64_t capacity = 0;  ///< The exchange's, or less where the call named a `max_tokens`.
+  std::int64_t rows = 0;      ///< `capacity`, times the local experts in `experts_padded`.
+
+  void* tokens = nullptr;  ///< [rows, hidden], or the call's `out`.
+  void* scales = nullptr;  ///< Those of each row, or null.
+  /// 0 for scales in row order. Else the elements from a column to the next: `capacity`, rounded up to 16 bytes. In
+  /// `experts_padded` each expert has its own columns.
+  std::int64_t scale_stride = 0;
+  void* extra = nullptr;                ///< [rows, extra_bytes], or null
+  const std::int32_t* count = nullptr;  ///< The rows in use.
+  /// Layout `tokens` only: [rows, top_k], of the input's dtype. Other ranks' slots, and rows past `count`, hold -1.
   ExpertIds expert_ids{};
-  /// [capacity, top_k], 0 where the id is -1. Null if this rank sent tokens with no weights.
+  /// Layout `tokens`: [rows, top_k], 0 where the id is -1. Else [rows], summed over repeated slots. Null if this rank
+  /// sent tokens with no weights.
   const float* weights = nullptr;
-  const std::int32_t* source = nullptr;          ///< [capacity, 2]: each row's rank and token index.
-  const std::int32_t* expert_counts = nullptr;   ///< [local experts]: the distinct tokens of each.
-  const std::int32_t* expert_offsets = nullptr;  ///< [local experts + 1]: the running sum of those.
-  /// [capacity, hidden] of the combine dtype. Experts may write here until the first combine, which then copies
-  /// nothing.
+  const std::int32_t* source = nullptr;         ///< [rows, 2]: each row's rank and token index.
+  const std::int32_t* expert_counts = nullptr;  ///< [local experts]: the distinct tokens of each.
+  /// [local experts + 1]: where each one's group starts, or in layout `tokens` the running sum of the counts.
+  const std::int32_t* expert_offsets = nullptr;
+  /// [rows, hidden] of the combine dtype. Experts may write here until the first combine, which then copies nothing.
   void* output = nullptr;
 
   /// A copy of the routing that outlives this dispatch. It allocates, so it cannot be captured in a graph.
@@ -84,18 +86,55 @@ struct Dispatched : Routing {
 struct DispatchOptions {
   const float* weights = nullptr;  ///< [tokens, top_k]. They are only delivered.
   const void* scales = nullptr;    ///< [tokens, scale_bytes]
+  const void* extra = nullptr;     ///< [tokens, extra_bytes]
+  int buffer = 0;
+  /// A tighter bound for this call, the same on all ranks. By default that of a saved routing's own dispatch.
+  std::optional<int> max_tokens{};
+  /// Takes the rows in use. With too few for them, every rank gets CapacityExceeded.
+  std::optional<RowBuffer> out{};
   OptionalStream stream{};
 };
 
 struct CombineOptions {
+  const float* weights = nullptr;     ///< Expert layouts only: [tokens, top_k], a factor for each slot's row.
+  std::array<const void*, 2> bias{};  ///< [tokens, hidden] each, or null. Either may be `out` itself.
   OptionalStream stream{};
 };
 
+/// A dispatch whose send half has been queued.
+class PendingDispatch {
+ private:
+  friend class detail::Exchange;
+
+  Dispatched got_;
+  std::optional<RowBuffer> out_;
+};
+
+/// A combine whose send half has been queued.
+class PendingCombine {
+ private:
+  friend class detail::Exchange;
+
+  Routing routing_;
+  CombineOptions options_;
+  void* out_ = nullptr;
+  std::uint64_t serial_ = 0;
+};
+
+/// What this rank has moved to and from one peer, and how long it has waited for it.
+struct PeerCounters {
+  std::uint64_t dispatch_rows = 0;   ///< Written to the peer.
+  std::uint64_t dispatch_bytes = 0;  ///< Of those rows, with their scales and extra bytes.
+  std::uint64_t combine_rows = 0;    ///< Read from the peer.
+  std::uint64_t combine_bytes = 0;
+  std::uint64_t wait_ns = 0;
+};
+
 /// The token exchange of a mixture-of-experts layer. Its calls are collective and stream-ordered, and may be
-/// captured in a graph. Calls on different streams must be ordered by the caller.
+/// captured in a graph. Calls on different streams must be ordered by the caller, unless they use different buffers.
 class MoeExchange {
  public:
-  /// Collective.
+  /// Collective, unless it is given `memory`.
   MoeExchange(Communicator& comm, const MoeOptions& options);
   MoeExchange(MoeExchange&& other) noexcept;
   MoeExchange& operator=(MoeExchange&& other) noexcept;
@@ -108,19 +147,35 @@ class MoeExchange {
 
   /// The rows of room on each rank.
   std::int64_t capacity() const;
-  /// This rank's experts. They lie in contiguous runs, and the first `num_experts % ranks` ranks have one more.
+  /// This rank's experts. In rising order.
   std::vector<int> local_experts() const;
+  /// [local experts] in device memory: the tokens of each, over all dispatches but those along a saved routing. The
+  /// caller may zero it.
+  std::int64_t* expert_totals() const;
+  /// Moves the experts and zeroes their totals, once the stream's work is done. Every rank calls it between the same
+  /// two steps. Captured graphs follow the change.
+  void set_expert_ranks(const std::vector<int>& expert_ranks, OptionalStream stream = {});
+  /// For each rank, since the exchange was created with `counters`. It waits for the stream.
+  std::vector<PeerCounters> counters(OptionalStream stream = {}) const;
 
   /// Sends each row of `x`, [tokens, hidden], once to each rank that has one of its experts.
   Dispatched dispatch(Rows x, ExpertIds expert_ids, const DispatchOptions& options = {});
   /// Sends new rows along a saved routing.
   Dispatched dispatch(Rows x, const Routing& routing, const DispatchOptions& options = {});
 
-  /// Takes one row of `y` for each received row, and writes each token's sum to `out`, [tokens, hidden].
-  /// It sums in f32, in rank order, and rounds once. `y` may end after the last row in use.
+  /// Takes one row of `y` for each received row, and writes each token's sum to `out`, [tokens, hidden]. It sums in
+  /// f32, in a fixed order, and rounds once. `y` may end after the last row in use.
   void combine(Rows y, const Routing& got, void* out, const CombineOptions& options = {});
   /// Takes f32 rows shaped like `Dispatched::weights` home. `out`, [tokens, top_k], gets each slot's value, or 0.
-  void combine_weights(Rows g, const Routing& got, float* out, const CombineOptions& options = {});
+  void combine_weights(Rows g, const Routing& got, float* out, OptionalStream stream = {});
+
+  // The calls in two halves, between which the exchange holds no SM and the buffer takes no other call. Inputs may be
+  // overwritten once the send half has run, and `out` is the exchange's until the receive half has.
+  [[nodiscard]] PendingDispatch dispatch_send(Rows x, ExpertIds expert_ids, const DispatchOptions& options = {});
+  [[nodiscard]] PendingDispatch dispatch_send(Rows x, const Routing& routing, const DispatchOptions& options = {});
+  Dispatched dispatch_recv(const PendingDispatch& sent, OptionalStream stream = {});
+  [[nodiscard]] PendingCombine combine_send(Rows y, const Routing& got, void* out, const CombineOptions& options = {});
+  void combine_recv(const PendingCombine& sent, OptionalStream stream = {});
 
   /// Local, and never waits. The memory is freed once no Dispatched refers to it.
   void close() noexcept;

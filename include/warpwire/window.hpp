@@ -15,6 +15,7 @@ namespace detail {
 struct WindowState;
 /// A second owner of the same window.
 Window share(const Window& window);
+const WindowState& state_of(const Window& window);
 }  // namespace detail
 
 /// Device memory, kept mapped for as long as any copy of the view lives.
@@ -57,6 +58,7 @@ class Window {
 
  private:
   friend Window detail::share(const Window& window);
+  friend const detail::WindowState& detail::state_of(const Window& window);
 
   const detail::WindowState& state() const;
 

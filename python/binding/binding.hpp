@@ -42,5 +42,6 @@ struct Memory {
 void bind_communicator(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_moe(nb::module_& module);
+void bind_moe_options(nb::module_& module);
 
 }  // namespace warpwire::python

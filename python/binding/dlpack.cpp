@@ -26,10 +26,10 @@ std::optional<Borrowed> borrow(nb::handle capsule, bool for_writing) {
 
 /// An object with `__dlpack__`.
 nb::ndarray<nb::array_api> lend(nb::handle memory, ElementCode element, const std::vector<std::size_t>& shape,
-                                std::pair<int, int> device) {
+                                const std::vector<std::int64_t>& strides, std::pair<int, int> device) {
   const auto [code, bits, lanes] = element;
   void* data = const_cast<void*>(nb::cast<const Memory&>(memory).data);
-  return {data, shape.size(), shape.data(), memory, nullptr, {code, bits, lanes}, device.first, device.second};
+  return {data, shape.size(), shape.data(), memory, strides.data(), {code, bits, lanes}, device.first, device.second};
 }
 
 }  // namespace

@@ -22,7 +22,9 @@ class Borrowed:
     def element(self) -> tuple[int, int, int]: ...
 
 def borrow(capsule: Any, for_writing: bool, /) -> Borrowed | None: ...
-def lend(memory: Memory, element: tuple[int, int, int], shape: list[int], device: tuple[int, int], /) -> Any: ...
+def lend(
+    memory: Memory, element: tuple[int, int, int], shape: list[int], strides: list[int], device: tuple[int, int], /
+) -> Any: ...
 
 class Window:
     @property
@@ -105,10 +107,15 @@ def connect(unique_id: bytes, rank: int, size: int, options: Options, /) -> Rank
 def connect_from_env(options: Options, /) -> Rank: ...
 
 class Routing: ...
+class PendingCombine: ...
 
 class Dispatched(Routing):
+    capacity: int
+    scale_stride: int
+    out_rows: int
     tokens: Memory
     scales: Memory
+    extra: Memory
     count: Memory
     expert_ids: Memory
     weights: Memory
@@ -117,48 +124,91 @@ class Dispatched(Routing):
     expert_offsets: Memory
     output: Memory
 
+class Layout(enum.Enum):
+    tokens = 0
+
+class Quantize(enum.Enum):
+    none = 0
+
+class ScaleOrder(enum.Enum):
+    row = 0
+
 class MoeOptions:
+    num_experts: int
     top_k: int
     hidden: int
+    max_tokens: int
     dtype: str
     combine_dtype: str
     scale_bytes: int
-    def __init__(
-        self,
-        num_experts: int,
-        top_k: int,
-        hidden: int,
-        max_tokens: int,
-        dtype: str,
-        combine_dtype: str | None,
-        scale_bytes: int,
-        blocks: int | None,
-    ) -> None: ...
+    extra_bytes: int
+    layout: Layout
+    alignment: int
+    quantize: Quantize
+    scale_order: ScaleOrder
+    combine_quantize: Quantize
+    capacity: int | None
+    expert_ranks: list[int]
+    local_ids: bool
+    zero_unused: bool
+    blocks: int | None
+    buffers: int
+    counters: bool
     def bytes_needed(self, ranks: int, /) -> int: ...
 
 class Exchange:
-    def __init__(self, rank: Rank, options: MoeOptions, /) -> None: ...
-    @property
-    def capacity(self) -> int: ...
-    @property
-    def local_experts(self) -> list[int]: ...
-    @property
-    def routing_bytes(self) -> tuple[int, int]:
-        """Room for a saved routing: bytes for any, and bytes for each token."""
+    capacity: int
+    most_rows: int
+    local_experts: list[int]
+    expert_totals: Memory
+    received_bytes: tuple[int, int]
+    """Of a row, and of its scales."""
+    routing_bytes: tuple[int, int]
+    """Room for a saved routing: bytes for any, and bytes for each token."""
 
+    def __init__(self, rank: Rank, options: MoeOptions, memory: Window | None, /) -> None: ...
     def close(self) -> None: ...
     def require_open(self) -> None: ...
+    def capacity_for(self, bound: int, /) -> int: ...
+    def set_expert_ranks(self, expert_ranks: list[int], stream: int, /) -> None: ...
+    def counters(self, stream: int, /) -> list[list[int]]: ...
     def dispatch(
-        self, x: int, tokens: int, ids: int, wide_ids: bool, weights: int, scales: int, stream: int, /
+        self,
+        whole: bool,
+        x: int,
+        tokens: int,
+        ids: int,
+        wide_ids: bool,
+        routing: Routing | bool,
+        weights: int,
+        scales: int,
+        extra: int,
+        buffer: int,
+        bound: int,
+        out: int,
+        out_rows: int,
+        stream: int,
+        /,
     ) -> Dispatched: ...
-    def dispatch_along(
-        self, x: int, tokens: int, routing: Routing, weights: int, scales: int, stream: int, /
-    ) -> Dispatched: ...
-    def combine(self, y: int, rows: int, got: Routing, out: int, stream: int, /) -> None: ...
+    def dispatch_recv(self, call: Dispatched, stream: int, /) -> None: ...
+    def combine(
+        self,
+        whole: bool,
+        y: int,
+        rows: int,
+        got: Routing,
+        weights: int,
+        first_bias: int,
+        second_bias: int,
+        out: int,
+        stream: int,
+        /,
+    ) -> PendingCombine | None: ...
+    def combine_recv(self, call: PendingCombine, stream: int, /) -> None: ...
     def combine_weights(self, g: int, rows: int, got: Routing, out: int, stream: int, /) -> None: ...
     def copy_out(
         self, got: Routing, record: int, arrays: list[tuple[int, int, int, int, bool]], stream: int, /
     ) -> None:
-        """Each array is: from, to, rows, bytes in a row, and whether rows past the count become zeros."""
+        """Each array is: from, to, rows, bytes in a row, and whether rows not in use become zeros."""
 
-    def routing_at(self, record: int, tokens: int, wide_ids: bool, /) -> Routing: ...
+    def routing_at(self, record: int, tokens: int, wide_ids: bool, bound: int, buffer: int, /) -> Routing: ...

@@ -141,6 +141,9 @@ class Backend {
   virtual bool is_process_default(Stream stream) const = 0;
   /// Waits for the stream, and then for the copy.
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
+  /// Copies from the host to memory that no queued work uses, and waits. It is legal during a capture, and no part of
+  /// it.
+  virtual void upload(std::byte* to, std::span<const std::byte> from) = 0;
   /// Between ranges of device memory, on a copy engine. It does not wait.
   virtual void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) = 0;
   /// `destination` is a device's hardware identity. Any thread may call it.

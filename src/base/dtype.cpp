@@ -5,6 +5,7 @@
 #include <array>
 
 #include "warpwire/error.hpp"
+#include "warpwire/quantize.hpp"
 
 namespace warpwire {
 namespace {
@@ -34,5 +35,13 @@ const Traits& traits_of(Dtype dtype) {
 
 std::string_view dtype_name(Dtype dtype) { return traits_of(dtype).name; }
 int dtype_bits(Dtype dtype) { return traits_of(dtype).bits; }
+
+std::string_view quantize_name(Quantize format) {
+  static constexpr std::array kNames{
+      "none", "fp8_per_token", "fp8_block128", "fp8_block128_pow2", "fp8_block128_ue8m0", "mxfp8", "mxfp4", "fp8_cast"};
+  const auto index = static_cast<std::size_t>(format);
+  if (index >= kNames.size()) throw InvalidArgument(fmt::format("{} is not a Quantize.", static_cast<int>(format)));
+  return kNames[index];
+}
 
 }  // namespace warpwire

@@ -19,13 +19,15 @@ struct ByteRange {
 
 /// Refuses the arrays of one call that would crash its kernel or race with it.
 struct ArrayCheck {
-  /// `written` is the part of the workspace that the call writes or shows to peers. `on_the_device` says that the
-  /// caller has made sure of where the arrays are.
-  ArrayCheck(Backend& backend, Stream stream, const char* operation, ByteRange written, bool on_the_device)
+  /// `written` and `also_written` are the parts of the workspace that the call writes or shows to peers.
+  /// `on_the_device` says that the caller has made sure of where the arrays are.
+  ArrayCheck(Backend& backend, Stream stream, const char* operation, ByteRange written, bool on_the_device,
+             ByteRange also_written = {})
       // Memory that a graph allocates is unknown to the driver until the graph runs.
       : backend_(backend),
         operation_(operation),
         written_(written),
+        also_written_(also_written),
         ask_driver_(!on_the_device && !backend.is_capturing(stream)) {}
 
   void operator()(const char* name, ByteRange array, std::size_t alignment) const {
@@ -38,7 +40,7 @@ struct ArrayCheck {
     if (reinterpret_cast<std::uintptr_t>(array.data) % alignment != 0) {
       refuse(fmt::format("is not aligned to its {}-byte elements", alignment));
     }
-    if (array.overlaps(written_))
+    if (array.overlaps(written_) || array.overlaps(also_written_))
       refuse("overlaps buffers of this exchange that the call uses. Copy it elsewhere first");
     if (ask_driver_ && !backend_.can_reach(array.data)) refuse("is not in memory that this rank's GPU can reach");
   }
@@ -47,6 +49,7 @@ struct ArrayCheck {
   Backend& backend_;
   const char* operation_;
   ByteRange written_;
+  ByteRange also_written_;
   bool ask_driver_;
 };
 

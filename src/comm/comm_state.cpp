@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.hpp"
 #include "base/log.hpp"
 #include "bootstrap/wire.hpp"
 #include "comm/window_memory.hpp"
@@ -123,12 +124,14 @@ void CommState::connect() {
 
 void CommState::create_control_window() {
   const ControlLayout layout{static_cast<std::size_t>(size())};
-  control_ = allocate_window(*this, "Communicator", layout.bytes(), [&](std::byte* local) {
+  const std::size_t heap_start = round_up(layout.bytes(), SmallHeap::kAlignment);
+  control_ = allocate_window(*this, "Communicator", heap_start + SmallHeap::kBytes, [&](std::byte* local) {
     for (int team = 0; team < kTeams; ++team) {
       const std::vector<int>& members = membership_.teams[team];
       backend_->copy(local + layout.member(team, 0), members.data(), members.size() * sizeof(int), backend_->stream());
     }
   });
+  small_heap_ = std::make_shared<SmallHeap>(std::shared_ptr<std::byte>(control_, control_->local() + heap_start));
   handle_.control = control_->handle;
   handle_.status = errors_->device_status();
   handle_.failed = reinterpret_cast<std::uint64_t*>(control_->local() + ControlLayout::kFailed);
@@ -151,12 +154,13 @@ void CommState::close() noexcept {
     // A kernel still runs, and freeing its memory would break the device for the whole process.
     if (reclaimer_) reclaimer_->keep_everything();
     abandon(std::move(proxy_), std::move(errors_), std::move(backend_), std::move(reclaimer_), std::move(control_),
-            std::move(collectives_));
+            std::move(small_heap_), std::move(collectives_));
     return;
   }
   if (reclaimer_) reclaimer_->detach();
   proxy_.reset();
   collectives_.reset();
+  small_heap_.reset();
   control_.reset();
   errors_.reset();
   backend_.reset();
@@ -178,6 +182,11 @@ std::shared_ptr<std::byte> CommState::allocate_private(std::string_view operatio
   } catch (const DriverError& error) {
     explain_memory_failure(error, *backend_, bytes);
   }
+}
+
+std::shared_ptr<std::byte> CommState::allocate_small(std::string_view operation, std::size_t bytes) {
+  reclaimer_->collect();
+  return reclaimer_->guard(small_heap_->take(operation, bytes));
 }
 
 std::shared_ptr<CommState> CommState::split(int color, int key) {

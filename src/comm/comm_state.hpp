@@ -3,6 +3,7 @@
 #include "comm/agreement.hpp"
 #include "comm/membership.hpp"
 #include "comm/reclaimer.hpp"
+#include "comm/small_heap.hpp"
 #include "comm/window_table.hpp"
 #include "proxy/proxy.hpp"
 #include "warpwire/communicator.hpp"
@@ -79,6 +80,8 @@ class CommState {
   void finish(std::span<const Stream> streams);
   /// Memory for this rank's work on `stream`, which is freed once that work is done. It never waits.
   std::shared_ptr<std::byte> allocate_private(std::string_view operation, std::size_t bytes, Stream stream);
+  /// The same out of a little that was set aside at the start, so it asks nothing of the device.
+  std::shared_ptr<std::byte> allocate_small(std::string_view operation, std::size_t bytes);
 
   /// See agreement.hpp.
   std::vector<Frame> agree(std::string_view operation, std::string_view arguments,
@@ -128,6 +131,7 @@ class CommState {
   std::unique_ptr<Backend> backend_;
   std::shared_ptr<Reclaimer> reclaimer_;
   std::shared_ptr<const WindowMemory> control_;
+  std::shared_ptr<SmallHeap> small_heap_;
   std::shared_ptr<Collectives> collectives_;
   std::unique_ptr<ErrorState> errors_;
   std::unique_ptr<Proxy> proxy_;

@@ -31,6 +31,7 @@ std::exception_ptr error_from(const FaultRecord& fault, FaultKind kind, int rank
   }
   const std::string message = fmt::format("{}: {}.", where, detail);
   if (kind == FaultKind::unsupported) return std::make_exception_ptr(Unsupported(message));
+  if (kind == FaultKind::overflow) return std::make_exception_ptr(CapacityExceeded(message));
   return std::make_exception_ptr(InvalidArgument(message));
 }
 
@@ -104,7 +105,7 @@ void ErrorState::poll() {
   const auto kind = static_cast<FaultKind>(std::atomic_ref(fault.kind).load(std::memory_order_acquire));
   // An aborted kernel only follows an error that is known already, or a close.
   if (kind == FaultKind::none || kind == FaultKind::aborted || failed_) return;
-  keep(error_from(fault, kind, mesh_.rank(), timeout_), true);
+  keep(error_from(fault, kind, mesh_.rank(), timeout_), kind != FaultKind::overflow);
 }
 
 }  // namespace warpwire::detail

@@ -12,6 +12,7 @@ const detail::WindowState& Window::state() const {
 }
 
 Window detail::share(const Window& window) { return Window(window.state_); }
+const detail::WindowState& detail::state_of(const Window& window) { return window.state(); }
 
 std::size_t Window::nbytes() const { return handle().nbytes; }
 

@@ -1,50 +1,84 @@
 // What the host passes to the exchange's kernels.
 #pragma once
 
-#include "moe/layout.hpp"
+#include "moe/table.hpp"
 
 namespace warpwire::detail::moe {
 
-/// The same for every call of an exchange.
+/// The same for every call on one buffer of an exchange.
 struct Site {
   CommHandle comm;
-  WindowHandle workspace;
+  WindowHandle window;
   Shape shape;
-  Layout layout;
+  ControlOffsets control;
+  BufferOffsets arrays;
+  Table table;
+  int buffer;
+  std::uint32_t options;  ///< A hash of those that ranks must agree on.
+  std::uint32_t salt;     ///< For tags. It is the same on all ranks, and differs between buffers and windows.
+  bool shared;            ///< Whether other exchanges may use the window.
 };
 
 /// How rows are cut into pieces for warps. It changes the speed, and never the result.
 struct Cut {
-  int pieces;  ///< In a row.
-  int parts;   ///< Of a token: those pieces, and in a dispatch whatever else travels with it.
-  std::uint32_t piece_bytes;
-  std::uint32_t staging_bytes;  ///< For each warp.
+  int pieces;                ///< In a row.
+  int parts;                 ///< Of a row: those pieces, and whatever else goes with it.
+  std::uint32_t piece_size;  ///< In bytes, or in values where the row is being quantised or summed from that.
+};
+
+/// Which halves of a call a kernel runs.
+struct Halves {
+  bool send;
+  bool receive;
 };
 
 struct DispatchArguments {
   Site site;
+  Halves halves;
   Cut cut;
+  Cut local_cut;                ///< For the receiver's own copies.
+  std::uint32_t staging_bytes;  ///< For each warp.
   int tokens;
+  int max_tokens;
+  int capacity;
+  int room;  ///< `capacity`, or the rows of `out` if those are fewer.
   const std::byte* x;
   const std::byte* scales;
+  const std::byte* extra;
   const float* weights;
   const void* ids;
   int id_bytes;           ///< Of `ids`.
   int received_id_bytes;  ///< Of the ids that this rank receives.
+  bool arranges;          ///< Whether the receiver has work to do on its rows.
+  std::byte* out;
+  std::int64_t out_rows;
   std::uint64_t serial;
-  std::uint32_t exchange_number;
   const RoutingHeader* replayed;  ///< The routing that `ids` come from, if any.
+};
+
+struct ByteCopy {
+  const std::byte* from;
+  std::byte* to;
+  std::size_t bytes;
 };
 
 struct CombineArguments {
   Site site;
+  Halves halves;
   Cut cut;
+  std::uint32_t staging_bytes;
   int tokens;
   const std::byte* y;
   std::int64_t y_rows;
+  const float* weights;
+  const std::byte* biases[kMaxBiases];
+  int bias_count;
+  int kept_count;
+  ByteCopy kept[1 + kMaxBiases];  ///< Inputs that the send half keeps for the other.
   std::byte* out;
   const std::byte* routing;
-  std::uint64_t serial;  ///< What the routing's header must hold.
+  std::uint64_t routing_serial;
+  std::uint64_t serial;
 };
 
 /// One array of a Dispatched, and where its copy goes.
@@ -53,17 +87,18 @@ struct ArrayCopy {
   std::byte* to;
   std::size_t rows;
   std::size_t row_bytes;
-  bool zero_unused;  ///< Rows past the count are not read, and become zeros.
+  bool zero_unused;  ///< Rows not in use are not read, and become zeros.
 };
 
-inline constexpr int kMaxArrayCopies = 8;
+inline constexpr int kMaxArrayCopies = 10;
 
 struct SaveArguments {
   CommHandle comm;
   const std::byte* from;
   std::byte* to;  ///< Null if only arrays are wanted.
   std::size_t bytes;
-  std::uint64_t serial;        ///< What the routing's header must hold.
+  const State* state;
+  std::uint64_t serial;        ///< Of the dispatch.
   std::uint64_t saved_serial;  ///< What the copy's gets.
   int array_count;
   ArrayCopy arrays[kMaxArrayCopies];

@@ -1,11 +1,9 @@
-// Where everything lies in an exchange's workspace. The host sizes the workspace by these types, and the kernels
-// find their way by them.
+// Where everything lies in an exchange's memory. The host sizes it by these types, and the kernels find their way by
+// them.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "warpwire/detail/handles.hpp"
+#include "moe/control.hpp"
+#include "warpwire/moe_options.hpp"
 
 namespace warpwire::detail::moe {
 
@@ -13,154 +11,173 @@ inline constexpr int kMaxTopK = 32;
 inline constexpr int kMaxTokens = 1 << 20;
 inline constexpr int kMaxExperts = 1 << 20;
 inline constexpr int kMaxHidden = 1 << 24;
-inline constexpr int kMaxScaleBytes = 1 << 24;
+inline constexpr int kMaxSideBytes = 1 << 24;
+inline constexpr int kMaxAlignment = 1 << 16;
+inline constexpr int kMaxBiases = 2;
 
-/// Hands out offsets one after another, each on a cache line of its own.
-class Carver {
- public:
-  static constexpr std::size_t kLineBytes = 128;
-
-  WW_HOST_DEVICE constexpr std::size_t take(std::size_t bytes) {
-    const std::size_t start = used_;
-    used_ += (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
-    return start;
-  }
-  WW_HOST_DEVICE constexpr std::size_t used() const { return used_; }
-
- private:
-  std::size_t used_ = 0;
-};
+/// Tokens are planned a tile at a time, in a bitmap of so many words, so that any batch fits in shared memory.
+inline constexpr int kPlanWords = 2560;
+inline constexpr int kMaxTileTokens = 1024;
 
 struct Shape {
+  WW_HOST_DEVICE constexpr bool by_expert() const { return layout != Layout::tokens; }
+  WW_HOST_DEVICE constexpr bool padded() const { return layout == Layout::experts_padded; }
+  /// Of `Dispatched::weights`, in a row.
+  WW_HOST_DEVICE constexpr int weights_in_row() const { return by_expert() ? 1 : top_k; }
+  WW_HOST_DEVICE constexpr int scale_stride(int rows_of_room) const {
+    return column_bytes == 4 ? (rows_of_room + 3) / 4 * 4 : (rows_of_room + 15) / 16 * 16;
+  }
+
   int ranks;
   int experts;
   int top_k;
-  int fan_out;  ///< The most ranks that one token can reach.
-  /// slot * per_slot >> kPerSlotBits is slot / top_k, for the slots of up to 1,024 tokens.
+  int max_tokens;
+  Layout layout;
+  int bins;
+  int fan_out;  ///< The routes of a token: the most ranks that it can reach, or one for each slot.
+  int tile_tokens;
+  /// slot * per_slot >> kPerSlotBits is slot / top_k, for the slots of a tile.
   std::uint32_t per_slot;
   static constexpr int kPerSlotBits = 21;
+  int alignment;
   int capacity;
-  int max_local_experts;
-  std::uint32_t token_bytes;
+  int rows;                ///< Of the arrays.
+  int most_experts;        ///< That a rank can be given.
+  int first_most_experts;  ///< That a rank had at the start, by which the worst case is reckoned.
+  Dtype dtype;
+  Quantize quantize;
+  Quantize combine_quantize;
+  std::uint32_t hidden;
+  std::uint32_t input_bytes;  ///< Of a row of `x`.
+  std::uint32_t token_bytes;  ///< Of a received row.
   std::uint32_t scale_bytes;
-  std::uint32_t result_bytes;  ///< Of a row in combine.
+  std::uint32_t column_bytes;  ///< Of an element of column-major scales, or 0.
+  std::uint32_t extra_bytes;
+  std::uint32_t result_bytes;   ///< Of a row of `y`.
+  std::uint32_t packed_bytes;   ///< Of such a row once it is quantised, with its scales, or 0.
+  std::uint32_t packed_scales;  ///< Where those start, or 0.
+  bool local_ids;
+  bool zero_unused;
 };
 
-/// Where an expert lives.
-struct alignas(8) Placement {
-  std::int32_t rank;
-  std::int32_t index;  ///< Among that rank's experts.
-};
+static_assert(kMaxTileTokens * kMaxTopK * kMaxTopK <= 1 << Shape::kPerSlotBits, "Shape::per_slot would round wrongly");
 
 /// Where a token's copy lies. A rank of -1 is no place.
 struct alignas(8) Route {
-  std::int32_t rank;
   std::int32_t row;
+  std::int16_t rank;
+  std::uint8_t lead;   ///< The token's first route to that rank, which is the one that its row takes.
+  std::uint8_t first;  ///< Its first route to that row.
 };
 
-struct alignas(16) LastDispatch {
-  std::uint64_t epoch;
-  // Received ids of this width are -1 from this row on.
-  std::int32_t rows;
-  std::int32_t id_bytes;
+/// A row of `Dispatched::source`.
+struct alignas(8) Source {
+  std::int32_t rank;
+  std::int32_t token;
 };
 
-/// A rank's own memory of the protocol. It is on the device, so graphs and eager calls mix freely.
-struct State {
-  LastDispatch last_dispatch;
-  std::int32_t local_experts;
-  std::uint64_t combine_epoch;
-  std::uint64_t blocks_staged;
-  std::uint64_t blocks_finished;
+/// In the expert layouts, what a sender tells the receiver of each row in use.
+struct alignas(16) Note {
+  std::int32_t row;
+  std::int32_t lead_row;  ///< Where the token landed.
+  std::uint32_t source;   ///< rank * kMaxTokens + token
+  float weight;
 };
 
-/// The control block, which depends on nothing but the number of ranks. All but `state` are arrays of mailboxes with
-/// a row for each source.
-struct ControlOffsets {
-  std::size_t state;
-  std::size_t counts;         ///< [source][destination]: how many rows; also the source's credit to write to it.
-  std::size_t rows_sent;      ///< The source's rows of this dispatch have all arrived.
-  std::size_t results_ready;  ///< The source's results may be read.
-  std::size_t results_read;   ///< The source has finished reading this rank's results.
+/// A run of rows in use. A list of them ends with one that is empty.
+struct alignas(8) Group {
+  std::int32_t first_row;
+  std::int32_t rows_before;  ///< In use, in the groups before it.
 };
 
-struct RoutingHeader {
+struct alignas(16) RoutingHeader {
   static constexpr std::uint64_t kSaved = std::uint64_t{1} << 63;
 
-  /// Of the host call that queued the dispatch. A saved copy has kSaved and a hash of what it fits instead.
-  std::uint64_t serial;
-  std::uint32_t tag;   ///< The same on all ranks for one routing, and never 0.
-  std::int32_t count;  ///< The rows that this rank received.
+  std::uint64_t serial;   ///< Of a saved copy: kSaved and a hash of what it fits.
+  std::uint32_t tag;      ///< The same on all ranks for one routing, and never 0.
+  std::uint32_t spacing;  ///< Tells apart the ways to lay one routing's groups out.
+  std::int32_t count;     ///< The rows in use on this rank.
+  std::int32_t extent;    ///< The row after the last of those.
+  std::int32_t groups;
+  std::uint32_t placement;  ///< TableHeader::placement
 };
 
 /// All that a combine needs to know of a dispatch, in one run of bytes that can be copied elsewhere.
 struct RoutingOffsets {
   WW_HOST_DEVICE constexpr RoutingOffsets(const Shape& shape, std::size_t tokens) {
-    Carver carver;
-    carver.take(sizeof(RoutingHeader));
+    Carver carver(kGroups);
+    carver.take((shape.by_expert() ? shape.experts + 1 : 2) * sizeof(Group));
     routes = carver.take(tokens * shape.fan_out * sizeof(Route));
     experts = carver.take(tokens * shape.top_k * sizeof(std::int32_t));
-    slot_ranks = carver.take(tokens * shape.top_k * sizeof(std::int32_t));
-    bytes = carver.used();
+    slot_ranks = carver.take(shape.by_expert() ? 0 : tokens * shape.top_k * sizeof(std::int32_t));
+    bytes = carver.end();
   }
 
-  /// `bytes` is at most kMostFixedBytes + tokens * bytes_per_token(shape).
-  static constexpr std::size_t kMostFixedBytes = 4 * Carver::kLineBytes;
+  /// `bytes` is at most most_fixed_bytes(shape) + tokens * bytes_per_token(shape).
+  static constexpr std::size_t most_fixed_bytes(const Shape& shape) {
+    return RoutingOffsets(shape, 0).bytes + 3 * Carver::kLineBytes;
+  }
   static constexpr std::size_t bytes_per_token(const Shape& shape) {
-    return shape.fan_out * sizeof(Route) + 2 * sizeof(std::int32_t) * shape.top_k;
+    return shape.fan_out * sizeof(Route) + (shape.by_expert() ? 1 : 2) * sizeof(std::int32_t) * shape.top_k;
   }
 
-  std::size_t routes = 0;      ///< [tokens][fan_out], by rising rank.
+  static constexpr std::size_t kGroups = Carver::kLineBytes;
+  std::size_t routes = 0;      ///< [tokens][fan_out], by rising rank or by slot.
   std::size_t experts = 0;     ///< [tokens][top_k]
   std::size_t slot_ranks = 0;  ///< [tokens][top_k]
   std::size_t bytes = 0;
 };
 
-struct Layout {
-  Layout() = default;
-  explicit constexpr Layout(const Shape& shape) {
-    const auto ranks = static_cast<std::size_t>(shape.ranks);
-    const auto rows = static_cast<std::size_t>(shape.capacity);
-    const std::size_t slots = rows * shape.top_k;
-    Carver carver;
-    control = {.state = carver.take(sizeof(State)),
-               .counts = carver.take(ranks * ranks * sizeof(std::uint64_t)),
-               .rows_sent = carver.take(ranks * sizeof(std::uint64_t)),
-               .results_ready = carver.take(ranks * sizeof(std::uint64_t)),
-               .results_read = carver.take(ranks * sizeof(std::uint64_t))};
-    placements = carver.take(shape.experts * sizeof(Placement));
-    routing = carver.take(RoutingOffsets(shape, rows / ranks).bytes);
-    expert_tally = carver.take(shape.experts * sizeof(std::int32_t));
-    expert_rows = carver.take(ranks * shape.max_local_experts * sizeof(std::int32_t));
-    expert_counts = carver.take(shape.max_local_experts * sizeof(std::int32_t));
-    expert_offsets = carver.take((shape.max_local_experts + 1) * sizeof(std::int32_t));
-    ids = carver.take(slots * sizeof(std::int64_t));
-    weights = carver.take(slots * sizeof(float));
-    source = carver.take(rows * 2 * sizeof(std::int32_t));
+/// One buffer's arrays, in the window.
+struct BufferOffsets {
+  BufferOffsets() = default;
+  constexpr BufferOffsets(const Shape& shape, std::size_t start) {
+    const auto rows = static_cast<std::size_t>(shape.rows);
+    const auto batch = static_cast<std::size_t>(shape.max_tokens);
+    const auto experts = static_cast<std::size_t>(shape.most_experts);
+    const std::size_t column_rows = (shape.padded() ? experts : 1) * shape.scale_stride(shape.capacity);
+    Carver carver(start);
+    routing = carver.take(RoutingOffsets(shape, batch).bytes);
+    expert_counts = carver.take(experts * sizeof(std::int32_t));
+    expert_offsets = carver.take((experts + 1) * sizeof(std::int32_t));
+    tallies = carver.take(shape.by_expert() ? 0 : shape.ranks * experts * sizeof(std::int32_t));
+    ids = carver.take(shape.by_expert() ? 0 : rows * shape.top_k * sizeof(std::int64_t));
+    notes = carver.take(shape.by_expert() ? rows * sizeof(Note) : 0);
+    weights = carver.take(rows * shape.weights_in_row() * sizeof(float));
+    source = carver.take(rows * sizeof(Source));
+    extra = carver.take(rows * shape.extra_bytes);
     scales = carver.take(rows * shape.scale_bytes);
+    scale_columns = carver.take(shape.column_bytes != 0 ? column_rows * shape.scale_bytes : 0);
     tokens = carver.take(rows * shape.token_bytes);
-    weight_results = carver.take(slots * sizeof(float));
+    kept_weights = carver.take(shape.by_expert() ? batch * shape.top_k * sizeof(float) : 0);
+    kept_bias = carver.take(batch * shape.result_bytes);
+    weight_results = carver.take(rows * shape.weights_in_row() * sizeof(float));
     results = carver.take(rows * shape.result_bytes);
-    bytes = carver.used();
+    packed_results = carver.take(rows * shape.packed_bytes);
+    end = carver.end();
   }
 
-  ControlOffsets control{};
-  std::size_t placements = 0;
-  std::size_t routing = 0;       ///< Of the last dispatch.
-  std::size_t expert_tally = 0;  ///< [experts]: this rank's tokens for each.
-  std::size_t expert_rows = 0;   ///< [source][max_local_experts]
-  // What `Dispatched` shows.
+  // What a dispatch writes.
+  std::size_t routing = 0;
   std::size_t expert_counts = 0;
   std::size_t expert_offsets = 0;
+  std::size_t tallies = 0;  ///< [source][most_experts]
   std::size_t ids = 0;
+  std::size_t notes = 0;
   std::size_t weights = 0;
   std::size_t source = 0;
+  std::size_t extra = 0;
   std::size_t scales = 0;
+  std::size_t scale_columns = 0;
   std::size_t tokens = 0;
+  // A combine's inputs, between its halves.
+  std::size_t kept_weights = 0;
+  std::size_t kept_bias = 0;
   // What peers read in a combine.
   std::size_t weight_results = 0;
   std::size_t results = 0;
-  std::size_t bytes = 0;
+  std::size_t packed_results = 0;
+  std::size_t end = 0;
 };
 
 }  // namespace warpwire::detail::moe

@@ -5,6 +5,8 @@
 
 namespace warpwire {
 
+using detail::Exchange;
+
 Routing Dispatched::routing(OptionalStream stream) const { return detail::Exchange::save(*this, stream); }
 
 MoeExchange::MoeExchange(Communicator& comm, const MoeOptions& options)
@@ -23,26 +25,56 @@ detail::Exchange& MoeExchange::exchange() const {
 }
 
 std::size_t MoeExchange::bytes_needed(int ranks, const MoeOptions& options) {
-  return detail::moe::workspace_bytes(detail::moe::Layout(detail::moe::shape_of(ranks, options)));
+  return detail::moe::window_bytes(detail::moe::shape_of(ranks, options), options.buffers);
 }
 
-std::int64_t MoeExchange::capacity() const { return exchange().capacity(); }
-std::vector<int> MoeExchange::local_experts() const { return exchange().local_experts(); }
+std::int64_t MoeExchange::capacity() const { return exchange().shape().capacity; }
+std::vector<int> MoeExchange::local_experts() const { return exchange().table().local_experts(); }
+
+std::int64_t* MoeExchange::expert_totals() const {
+  return reinterpret_cast<std::int64_t*>(exchange().table().for_buffer(0).totals);
+}
+
+void MoeExchange::set_expert_ranks(const std::vector<int>& expert_ranks, OptionalStream stream) {
+  exchange().set_expert_ranks(expert_ranks, stream);
+}
+
+std::vector<PeerCounters> MoeExchange::counters(OptionalStream stream) const { return exchange().counters(stream); }
 
 Dispatched MoeExchange::dispatch(Rows x, ExpertIds expert_ids, const DispatchOptions& options) {
-  return exchange().dispatch(x, expert_ids, options);
+  return Exchange::result_of(exchange().dispatch(Exchange::kWhole, x, expert_ids, nullptr, options));
 }
 
 Dispatched MoeExchange::dispatch(Rows x, const Routing& routing, const DispatchOptions& options) {
-  return exchange().dispatch(x, routing, options);
+  return Exchange::result_of(exchange().dispatch(Exchange::kWhole, x, {}, &routing, options));
+}
+
+PendingDispatch MoeExchange::dispatch_send(Rows x, ExpertIds expert_ids, const DispatchOptions& options) {
+  return exchange().dispatch(Exchange::kSend, x, expert_ids, nullptr, options);
+}
+
+PendingDispatch MoeExchange::dispatch_send(Rows x, const Routing& routing, const DispatchOptions& options) {
+  return exchange().dispatch(Exchange::kSend, x, {}, &routing, options);
+}
+
+Dispatched MoeExchange::dispatch_recv(const PendingDispatch& sent, OptionalStream stream) {
+  return exchange().dispatch_recv(sent, stream);
 }
 
 void MoeExchange::combine(Rows y, const Routing& got, void* out, const CombineOptions& options) {
-  exchange().combine(y, got, out, options);
+  exchange().combine(Exchange::kWhole, y, got, out, options);
 }
 
-void MoeExchange::combine_weights(Rows g, const Routing& got, float* out, const CombineOptions& options) {
-  exchange().combine_weights(g, got, out, options);
+PendingCombine MoeExchange::combine_send(Rows y, const Routing& got, void* out, const CombineOptions& options) {
+  return exchange().combine(Exchange::kSend, y, got, out, options);
+}
+
+void MoeExchange::combine_recv(const PendingCombine& sent, OptionalStream stream) {
+  exchange().combine_recv(sent, stream);
+}
+
+void MoeExchange::combine_weights(Rows g, const Routing& got, float* out, OptionalStream stream) {
+  exchange().combine_weights(g, got, out, stream);
 }
 
 }  // namespace warpwire

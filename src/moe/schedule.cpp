@@ -10,10 +10,10 @@
 namespace warpwire::detail::moe {
 namespace {
 
-// Shared memory for each warp's bulk copies, and a bound on what the kernels need beside it.
+// Shared memory for each warp's bulk copies, and a bound on all that a bulk kernel needs.
 constexpr std::uint32_t kDispatchStagingBytes = 4096;
 constexpr std::uint32_t kCombineStagingBytes = 6144;
-constexpr std::size_t kOtherSharedBytes = 16 << 10;
+constexpr std::size_t kMostSharedBytes = 32 * kCombineStagingBytes + (16 << 10);
 
 constexpr std::size_t kFewestWarps = 8;
 constexpr std::size_t kBytesPerWarp = 8 << 10;
@@ -21,12 +21,15 @@ constexpr std::size_t kBytesPerWarp = 8 << 10;
 struct Thresholds {
   std::size_t bytes_per_block;  ///< Less traffic than this does not pay for another block.
   std::size_t bulk_bytes;       ///< From so much traffic for each block, the bulk path is the faster.
-  std::uint32_t max_piece_bytes;
+  std::uint32_t max_piece_size;
+  std::uint32_t local_piece_bytes;  ///< What a warp moves in one go, on the vector path.
 };
 
 // A CPU thread takes tens of microseconds to wake, and streaming stores pay once the rows outgrow its cache.
-constexpr Thresholds kCpu{.bytes_per_block = 1 << 20, .bulk_bytes = 4 << 20, .max_piece_bytes = 1U << 30};
-constexpr Thresholds kGpu{.bytes_per_block = 2 << 10, .bulk_bytes = 2 << 20, .max_piece_bytes = 4096};
+constexpr Thresholds kCpu{
+    .bytes_per_block = 1 << 20, .bulk_bytes = 4 << 20, .max_piece_size = 1U << 30, .local_piece_bytes = 1U << 30};
+constexpr Thresholds kGpu{
+    .bytes_per_block = 2 << 10, .bulk_bytes = 2 << 20, .max_piece_size = 4096, .local_piece_bytes = 2560};
 
 }  // namespace
 
@@ -39,66 +42,129 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
   if (path != "auto" && path != "vector" && path != "bulk") {
     throw InvalidArgument(fmt::format(R"(WARPWIRE_ROW_PATH="{}" is none of "auto", "vector" and "bulk".)", path));
   }
-  const bool staging_fits = warp_size_ == 1 || backend.device().max_dynamic_shared >=
-                                                   std::size_t{kCombineStagingBytes} * warps_ + kOtherSharedBytes;
-  const auto load = [&](const std::string& name) {
+  const bool staging_fits = on_cpu() || backend.device().max_dynamic_shared >= kMostSharedBytes;
+  const auto load = [&](const std::string& name, Quantize format) {
+    if (format != Quantize::none)
+      return Kernels{load_required(backend, moe_program(), (name + "_quantized").c_str()), {}};
     Kernels kernels{load_required(backend, moe_program(), (name + "_vector").c_str()), {}};
     if (path != "vector" && staging_fits) kernels.bulk = backend.load(moe_program(), (name + "_bulk").c_str());
     if (kernels.bulk) backend.allow_dynamic_shared(*kernels.bulk);
+    if (path == "bulk" && !kernels.bulk) {
+      throw Unsupported(fmt::format("WARPWIRE_ROW_PATH=bulk, but this build has no bulk kernels for {}. Unset it.",
+                                    backend.device().name));
+    }
     return kernels;
   };
-  dispatch_ = load("dispatch");
-  combine_ = load(fmt::format("combine_{}", dtype_name(combine_dtype)));
-  combine_weights_ = {load_required(backend, moe_program(), "combine_weights"), {}};
-  save_routing_ = {load_required(backend, moe_program(), "save_routing"), {}};
+  dispatch_ = load(shape.by_expert() ? "dispatch_experts" : "dispatch_tokens", shape.quantize);
+  combine_ = load(fmt::format("combine_{}", dtype_name(combine_dtype)), shape.combine_quantize);
+  combine_weights_ = load_required(backend, moe_program(), "combine_weights");
+  save_routing_ = load_required(backend, moe_program(), "save_routing");
   force_bulk_ = path == "bulk";
-  if (force_bulk_ && !dispatch_.bulk) {
-    throw Unsupported(fmt::format("WARPWIRE_ROW_PATH=bulk, but this build has no bulk kernels for {}. Unset it.",
-                                  backend.device().name));
+}
+
+Launch Scheduler::schedule(DispatchArguments& arguments) const {
+  const std::size_t row_bytes =
+      shape_.token_bytes + shape_.scale_bytes + shape_.extra_bytes + std::size_t{12} * shape_.top_k;
+  const std::size_t token_traffic = row_bytes * shape_.fan_out + shape_.input_bytes;
+  const bool arranges = arguments.halves.receive && arguments.arranges;
+  Traffic traffic{arguments.halves.send || arranges ? token_traffic * arguments.tokens : 0,
+                  arranges ? token_traffic * (arguments.max_tokens - arguments.tokens) : 0};
+  if (arranges && shape_.zero_unused)
+    traffic.known_bytes += row_bytes * arguments.capacity * (shape_.padded() ? shape_.most_experts : 1);
+  const int blocks = blocks_for(traffic);
+  const bool bulk = wants_bulk(dispatch_, traffic, blocks);
+  arguments.staging_bytes = bulk && !on_cpu() ? kDispatchStagingBytes : 0;
+
+  // If there are enough warps, each gets one part, and a token's side bytes and description get one each.
+  const int warps_for_token = blocks * warps_ / std::max(arguments.tokens, 1);
+  const bool has_side_bytes = arguments.scales != nullptr || arguments.extra != nullptr;
+  const int other_parts = has_side_bytes && warps_for_token >= 8 ? 2 : 1;
+  if (shape_.quantize == Quantize::none) {
+    arguments.cut =
+        cut_rows(shape_.token_bytes, warps_for_token - other_parts, std::max(64, 16 * warp_size_), arguments.tokens);
+  } else if (shape_.quantize == Quantize::fp8_per_token) {
+    // Each piece reads the whole row for its scale.
+    const std::uint32_t piece =
+        round_up(divide_up(shape_.hidden, std::clamp(warps_for_token - other_parts, 1, 4)), 1024);
+    arguments.cut = {static_cast<int>(divide_up(shape_.hidden, piece)), 0, piece};
+  } else {
+    arguments.cut =
+        cut_rows(shape_.hidden, warps_for_token - other_parts, std::max(128, 16 * warp_size_), arguments.tokens);
   }
+  arguments.cut.parts = arguments.cut.pieces + other_parts;
+
+  const std::uint32_t local_piece =
+      arguments.staging_bytes != 0 ? arguments.staging_bytes : (on_cpu() ? kCpu : kGpu).local_piece_bytes;
+  arguments.local_cut = cut_rows(shape_.token_bytes, static_cast<int>(divide_up(shape_.token_bytes, local_piece)),
+                                 std::max(64, 16 * warp_size_), 1);
+  arguments.local_cut.parts +=
+      (shape_.scale_bytes != 0 && shape_.column_bytes == 0 ? 1 : 0) + (shape_.extra_bytes != 0 ? 1 : 0);
+  const std::size_t parts =
+      arguments.halves.send ? static_cast<std::size_t>(arguments.tokens) * arguments.cut.parts : 0;
+  return launch_of(bulk ? *dispatch_.bulk : dispatch_.vector, blocks, traffic, parts, arguments.staging_bytes);
 }
 
-Schedule Scheduler::dispatch(int tokens) const {
-  const std::size_t row_bytes = shape_.token_bytes + shape_.scale_bytes + std::size_t{12} * shape_.top_k;
-  return schedule(dispatch_, {tokens, shape_.token_bytes, row_bytes * tokens * (shape_.fan_out + 1),
-                              shape_.scale_bytes != 0 ? 2 : 1, kDispatchStagingBytes});
+Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
+  const auto tokens = static_cast<std::size_t>(arguments.tokens);
+  const std::size_t likely_rows = tokens * shape_.fan_out;
+  const auto most_staged = static_cast<std::size_t>(stages ? std::min<std::int64_t>(arguments.y_rows, shape_.rows) : 0);
+  const std::size_t likely_staged = std::min(likely_rows, most_staged);
+  const std::size_t gathered = arguments.halves.receive ? likely_rows + tokens * (1 + arguments.bias_count) : 0;
+  Traffic traffic{(gathered + 2 * likely_staged) * shape_.result_bytes,
+                  2 * (most_staged - likely_staged) * shape_.result_bytes};
+  for (int i = 0; i < arguments.kept_count; ++i) traffic.known_bytes += 2 * arguments.kept[i].bytes;
+  const int blocks = blocks_for(traffic);
+  const bool bulk = wants_bulk(combine_, traffic, blocks);
+  arguments.staging_bytes = bulk && !on_cpu() ? kCombineStagingBytes : 0;
+  const bool packed = shape_.packed_bytes != 0;
+  arguments.cut =
+      cut_rows(packed ? shape_.hidden : shape_.result_bytes, blocks * warps_ / std::max(arguments.tokens, 1),
+               std::max(packed ? 128 : 64, 16 * warp_size_), arguments.tokens);
+  const std::size_t parts = arguments.halves.receive ? tokens * arguments.cut.parts : 0;
+  return launch_of(bulk ? *combine_.bulk : combine_.vector, blocks, traffic, parts, arguments.staging_bytes);
 }
 
-Schedule Scheduler::combine(int tokens, std::int64_t copied_rows) const {
-  const auto rows = static_cast<std::size_t>(std::int64_t{tokens} * (shape_.fan_out + 1) + 2 * copied_rows);
-  return schedule(combine_, {tokens, shape_.result_bytes, rows * shape_.result_bytes, 0, kCombineStagingBytes});
+Launch Scheduler::schedule_slots(const CombineArguments& arguments) const {
+  const std::int64_t values = std::int64_t{arguments.tokens} * shape_.top_k +
+                              std::min<std::int64_t>(arguments.y_rows, shape_.rows) * shape_.weights_in_row();
+  const Traffic traffic{values * sizeof(float)};
+  return launch_of(combine_weights_, blocks_for(traffic), traffic, 0, 0);
 }
 
-Schedule Scheduler::combine_weights(int tokens, std::int64_t copied_rows) const {
-  const auto row_bytes = static_cast<std::uint32_t>(shape_.top_k * sizeof(float));
-  return schedule(combine_weights_,
-                  {tokens, row_bytes, static_cast<std::size_t>(tokens + copied_rows) * row_bytes, 0, 0});
+Launch Scheduler::schedule(const SaveArguments& arguments) const {
+  Traffic traffic{arguments.bytes};
+  for (const ArrayCopy& array : std::span(arguments.arrays).first(arguments.array_count))
+    traffic.known_bytes += array.rows * array.row_bytes;
+  return launch_of(save_routing_, blocks_for(traffic), traffic, 0, 0);
 }
 
-Schedule Scheduler::save_routing(std::size_t bytes) const { return schedule(save_routing_, {0, 1, bytes, 0, 0}); }
+// An idle block costs a GPU little, and a CPU much.
+int Scheduler::blocks_for(Traffic traffic) const {
+  const std::size_t bytes = traffic.known_bytes + traffic.possible_bytes / (on_cpu() ? 4 : 1);
+  return static_cast<int>(std::clamp<std::size_t>(bytes / (on_cpu() ? kCpu : kGpu).bytes_per_block, 1, max_blocks_));
+}
 
-Schedule Scheduler::schedule(const Kernels& kernels, const Job& job) const {
-  const bool on_cpu = warp_size_ == 1;
-  const Thresholds& thresholds = on_cpu ? kCpu : kGpu;
-  const auto blocks =
-      static_cast<int>(std::clamp<std::size_t>(job.traffic_bytes / thresholds.bytes_per_block, 1, max_blocks_));
-  const bool bulk = kernels.bulk && (force_bulk_ || job.traffic_bytes / blocks >= thresholds.bulk_bytes);
+bool Scheduler::wants_bulk(const Kernels& kernels, Traffic traffic, int blocks) const {
+  return kernels.bulk && (force_bulk_ || traffic.known_bytes / blocks >= (on_cpu() ? kCpu : kGpu).bulk_bytes);
+}
 
-  // Rows are cut finely enough to give every warp a piece, in whole rounds of 16 bytes a lane.
-  const auto pieces_wanted = static_cast<std::uint32_t>(std::max(1, blocks * warps_ / std::max(job.tokens, 1)));
-  const auto pieces_allowed = static_cast<std::uint32_t>((1 << 30) / std::max(job.tokens, 1024));
-  const std::uint32_t fewest_pieces = divide_up(job.row_bytes, thresholds.max_piece_bytes);
-  const std::uint32_t piece_bytes =
-      round_up(divide_up(job.row_bytes, std::min(pieces_allowed, std::max(pieces_wanted, fewest_pieces))),
-               std::max(64, 16 * warp_size_));
-  const auto pieces = static_cast<int>(divide_up(job.row_bytes, piece_bytes));
-  const Cut cut{pieces, pieces + job.extra_parts, piece_bytes, bulk && !on_cpu ? job.staging_bytes : 0};
+// Pieces are whole units: rounds of 16 bytes or values a lane. Those of all rows can be counted in an int.
+Cut Scheduler::cut_rows(std::uint32_t row_size, int pieces_wanted, std::uint32_t unit, int rows) const {
+  const auto allowed = static_cast<std::uint32_t>((1 << 30) / std::max(rows, 1024));
+  const std::uint32_t fewest = divide_up(row_size, (on_cpu() ? kCpu : kGpu).max_piece_size);
+  const std::uint32_t wanted = std::min(allowed, std::max<std::uint32_t>(std::max(pieces_wanted, 1), fewest));
+  const std::uint32_t piece_size = round_up(divide_up(row_size, wanted), unit);
+  const auto pieces = static_cast<int>(divide_up(row_size, piece_size));
+  return {pieces, pieces, piece_size};
+}
 
-  // A small block starts and syncs sooner.
-  const std::size_t parts_in_block = divide_up(static_cast<std::size_t>(job.tokens) * cut.parts, blocks);
-  const std::size_t warps_wanted = std::max({parts_in_block, job.traffic_bytes / blocks / kBytesPerWarp, kFewestWarps});
-  const auto warps = static_cast<int>(std::min<std::size_t>(warps_wanted, warps_));
-  return {bulk ? *kernels.bulk : kernels.vector, {blocks, warps, std::size_t{cut.staging_bytes} * warps, true}, cut};
+// A small block starts and syncs sooner.
+Launch Scheduler::launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts,
+                            std::uint32_t staging_bytes) const {
+  const std::size_t bytes = traffic.known_bytes + traffic.possible_bytes;
+  const std::size_t wanted = std::max({divide_up(parts, blocks), bytes / blocks / kBytesPerWarp, kFewestWarps});
+  const auto warps = static_cast<int>(std::min<std::size_t>(wanted, warps_));
+  return {kernel, {blocks, warps, std::size_t{staging_bytes} * warps, true}};
 }
 
 }  // namespace warpwire::detail::moe

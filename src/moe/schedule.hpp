@@ -5,14 +5,12 @@
 
 #include "backend/backend.hpp"
 #include "moe/arguments.hpp"
-#include "warpwire/dtype.hpp"
 
 namespace warpwire::detail::moe {
 
-struct Schedule {
+struct Launch {
   KernelEntry kernel;
-  LaunchShape launch;
-  Cut cut;
+  LaunchShape shape;
 };
 
 class Scheduler {
@@ -21,11 +19,12 @@ class Scheduler {
   /// Loads the kernels. WARPWIRE_ROW_PATH may force one kind.
   Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, int max_blocks);
 
-  Schedule dispatch(int tokens) const;
-  /// `copied_rows` bounds the rows that are first copied into the workspace.
-  Schedule combine(int tokens, std::int64_t copied_rows) const;
-  Schedule combine_weights(int tokens, std::int64_t copied_rows) const;
-  Schedule save_routing(std::size_t bytes) const;
+  // These fill in the arguments' cuts and staging.
+  Launch schedule(DispatchArguments& arguments) const;
+  /// `stages` says that `y` is first brought into the buffer.
+  Launch schedule(CombineArguments& arguments, bool stages) const;
+  Launch schedule_slots(const CombineArguments& arguments) const;
+  Launch schedule(const SaveArguments& arguments) const;
 
  private:
   struct Kernels {
@@ -33,15 +32,18 @@ class Scheduler {
     std::optional<KernelEntry> bulk;
   };
 
-  struct Job {
-    int tokens;
-    std::uint32_t row_bytes;
-    std::size_t traffic_bytes;  ///< About what the whole call reads and writes.
-    int extra_parts;            ///< For each token, beside the pieces of its row.
-    std::uint32_t staging_bytes;
+  /// About what a call reads and writes.
+  struct Traffic {
+    std::size_t known_bytes;
+    std::size_t possible_bytes = 0;  ///< Beside those, if the other ranks' batches are full.
   };
 
-  Schedule schedule(const Kernels& kernels, const Job& job) const;
+  bool on_cpu() const { return warp_size_ == 1; }
+  int blocks_for(Traffic traffic) const;
+  bool wants_bulk(const Kernels& kernels, Traffic traffic, int blocks) const;
+  Cut cut_rows(std::uint32_t row_size, int pieces_wanted, std::uint32_t unit, int rows) const;
+  Launch launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts,
+                   std::uint32_t staging_bytes) const;
 
   Shape shape_{};
   int max_blocks_ = 1;
@@ -50,8 +52,8 @@ class Scheduler {
   bool force_bulk_ = false;
   Kernels dispatch_{};
   Kernels combine_{};
-  Kernels combine_weights_{};
-  Kernels save_routing_{};
+  KernelEntry combine_weights_{};
+  KernelEntry save_routing_{};
 };
 
 }  // namespace warpwire::detail::moe

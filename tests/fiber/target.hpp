@@ -2,6 +2,7 @@
 #pragma once
 
 #define WW_TARGET_ROWS_HEADER "fiber/rows.hpp"
+#define WW_TARGET_QUANTIZE_HEADER "warpwire/device/target/lane_quantize.hpp"
 
 #include "fiber/scheduler.hpp"
 #include "warpwire/device/target/host.hpp"

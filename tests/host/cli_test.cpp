@@ -50,6 +50,18 @@ TEST(BenchMoe, JsonHasItsFieldsForThreadsAndProcesses) {
   }
 }
 
+TEST(BenchMoe, TheExpertLayoutsAreExactInHalvesAndWhenQuantising) {
+  for (const char* layout : {"--layout=experts", "--layout=experts_padded"}) {
+    const Outcome outcome = run_warpwire({"bench", "moe", "--backend=cpu", "--ranks=2", "--experts=7", "--top-k=3",
+                                          "--hidden=300", "--tokens=5", layout, "--halves", "--quantize", "--json"});
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    const auto result = nlohmann::json::parse(outcome.out).at("results").at(0);
+    EXPECT_EQ(result.at("rows"), 30);
+    EXPECT_EQ(result.at("verified"), true);
+    for (const char* time : {"halves_us", "quantized_apart_us", "floor_us"}) EXPECT_GT(result.at(time), 0);
+  }
+}
+
 TEST(BenchMoe, EveryPresetAndDtypeIsExact) {
   const std::vector<std::array<std::string, 3>> runs{
       {"deepseek-v3", "fp8", "256 experts, top-8, hidden 7168"}, {"kimi-k2", "bf16", "384 experts, top-8, hidden 7168"},
@@ -160,6 +172,7 @@ TEST(CommandLine, AWrongCallEndsWithTwoAndSaysWhatIsWrong) {
       {{"bench", "moe", "--model", "gpt-9"}, "gpt-9"},
       {{"bench", "moe", "--tokens", "4,0"}, "tokens=0"},
       {{"bench", "moe", "--ranks", "73"}, "ranks=73"},
+      {{"bench", "moe", "--quantize", "--dtype", "bf16"}, "--quantize"},
       {{"bench", "moe", "--top-k", "33"}, "top_k=33"},
       {{"bench", "moe", "--experts", "4"}, "8 distinct experts"},
       {{"bench", "moe", "--nodes", "3"}, "3 nodes"},

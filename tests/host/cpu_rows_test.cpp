@@ -4,6 +4,7 @@
 #include "support/device.hpp"
 #include "support/reference.hpp"
 #include "warpwire/device/launcher.hpp"
+#include "warpwire/device/quantize.hpp"
 #include "warpwire/device/rows.hpp"
 
 namespace warpwire::test {
@@ -21,17 +22,6 @@ class CpuRows : public ::testing::TestWithParam<cpu::Isa> {
 INSTANTIATE_TEST_SUITE_P(Each, CpuRows, ::testing::Values(cpu::Isa::portable, cpu::Isa::avx2, cpu::Isa::avx512));
 
 std::byte* bytes_of(Bytes& bytes) { return reinterpret_cast<std::byte*>(bytes.data()); }
-
-/// NaNs may differ in their bits.
-Bytes with_one_nan(Dtype dtype, Bytes row) {
-  const std::size_t width = dtype_bits(dtype) / 8;
-  for (std::size_t at = 0; at < row.size(); at += width) {
-    std::uint32_t bits = 0;
-    std::memcpy(&bits, &row[at], width);
-    if (std::isnan(decode(dtype, bits))) std::memset(&row[at], 0xff, width);
-  }
-  return row;
-}
 
 template <class T, RowPath kPath>
 void expect_sum(cpu::Isa isa, Dtype dtype, std::vector<Bytes> rows, std::size_t bytes) {
@@ -82,6 +72,49 @@ TEST_P(CpuRows, StreamingCopiesTakeAnySizeAndAlignment) {
       for (const std::size_t start : {skew, std::size_t{1200}}) std::copy_n(from.begin() + 1, bytes, &expected[start]);
       EXPECT_TRUE(same(out, expected));
     }
+  }
+}
+
+template <class T>
+void expect_quantized(cpu::Isa isa, Dtype dtype, Bytes row) {
+  const Floats values = decode_row(dtype, row);
+  const auto length = static_cast<std::uint32_t>(values.size());
+  for (int index = 1; index <= static_cast<int>(Quantize::fp8_cast); ++index) {
+    const auto format = static_cast<Quantize>(index);
+    SCOPED_TRACE(::testing::Message() << dtype_name(dtype) << " to " << quantize_name(format));
+    const Quantized expected = quantize(format, values);
+    Quantized got{Bytes(expected.codes.size()), Bytes(expected.scales.size())};
+    std::byte* place = bytes_of(got.codes);
+    cpu::Quantizer(isa).quantize<T>({format, length}, bytes_of(row), {length, 0, length}, &place, 1,
+                                    [&](int) { return bytes_of(got.scales); });
+    EXPECT_TRUE(same(got.codes, expected.codes));
+    EXPECT_TRUE(same(got.scales, expected.scales));
+  }
+}
+
+TEST_P(CpuRows, QuantisingEqualsTheReferenceForEveryValue) {
+  Bytes every(std::size_t{2} * 65536);
+  for (std::size_t i = 0; i < 65536; ++i) std::memcpy(&every[2 * i], &i, 2);
+  expect_quantized<Half>(GetParam(), Dtype::f16, every);
+  expect_quantized<Bfloat16>(GetParam(), Dtype::bf16, every);
+  for (int kind = 0; kind < 12; ++kind)
+    expect_quantized<float>(GetParam(), Dtype::f32, hard_row(Dtype::f32, 2882, kind, kind));
+}
+
+TEST_P(CpuRows, WeightedSumsAreFusedAndKeepEveryNan) {
+  constexpr int kValues = 300;
+  const std::array weights{0.3F, -1.7F, std::bit_cast<float>(0x7fffffff)};
+  std::array rows{hard_row(Dtype::bf16, kValues, 0, 1), hard_row(Dtype::bf16, kValues, 0, 2),
+                  hard_row(Dtype::bf16, kValues, 0, 3)};
+  const std::array<const std::byte*, 3> from{bytes_of(rows[0]), bytes_of(rows[1]), bytes_of(rows[2])};
+  Floats sums(kValues);
+  for (int count = 1; count <= 3; ++count) {
+    const Floats last = decode_row(Dtype::bf16, rows[count - 1]);
+    for (int i = 0; i < kValues; ++i) sums[i] = std::fma(weights[count - 1], last[i], sums[i]);
+    Bytes out(rows[0].size());
+    cpu::Rows<RowPath::vector>(0, GetParam())
+        .sum<Bfloat16>(from.data(), count, bytes_of(out), out.size(), weights.data());
+    EXPECT_TRUE(same(with_one_nan(Dtype::bf16, out), with_one_nan(Dtype::bf16, encode_row(Dtype::bf16, sums))));
   }
 }
 

@@ -245,6 +245,6 @@ def test_a_gradient_is_not_lost_in_silence():
 
 def test_bytes_needed_takes_the_options_of_an_exchange():
     standard = {"num_experts": 256, "top_k": 8, "hidden": 7168, "max_tokens": 128}
-    assert ww.MoeExchange.bytes_needed(ranks=8, **standard, dtype="fp8_e4m3", scale_bytes=224) == 22 << 20
+    assert ww.MoeExchange.bytes_needed(ranks=8, **standard, dtype="fp8_e4m3", scale_bytes=224) == 24 << 20
     with raises(ww.InvalidArgument, "top_k=33"):
         ww.MoeExchange.bytes_needed(ranks=8, **standard | {"top_k": 33})

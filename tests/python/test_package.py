@@ -1,6 +1,7 @@
 """What the installed package holds. tests/package/check_wheel.sh tries it as a new user would."""
 
 import ast
+import enum
 import importlib.metadata
 import inspect
 import re
@@ -58,5 +59,5 @@ def test_the_stub_has_the_bindings_names():
     stub = declared(ast.parse((PACKAGE / "_core.pyi").read_text()).body)
     assert public(stub) == public(vars(_core))
     for name, node in stub.items():
-        if isinstance(node, ast.ClassDef) and name not in ("Path", "Collective"):
+        if isinstance(node, ast.ClassDef) and not issubclass(getattr(_core, name), enum.Enum):
             assert public(declared(node.body)) == public(vars(getattr(_core, name))), name

@@ -31,6 +31,13 @@ def test_the_training_example_learns(backend, monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_overlap_example_equals_one_device(backend, monkeypatch):
+    if backend == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert ranks_that_say("correct", run(sys.executable, EXAMPLES / "03_overlap.py")) == [0, 1]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "figure"),
     [("gloo_all_to_all.py", ["--tokens=4"], "ratio"), ("host_time.py", ["--backend=cpu", "--tokens=1"], "dispatch_us")],

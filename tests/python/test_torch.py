@@ -1,6 +1,7 @@
 """warpwire.torch against the same layers in one process."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -166,17 +167,21 @@ def test_the_compiler_keeps_calls_that_are_repeated_or_unused(ranks):
     ranks(2, drop_results)
 
 
+def assert_fakes_match(moe, *tensors):
+    rest = moe._number, *wt._ops.describe(moe, tensors[0])
+    with torch._subclasses.FakeTensorMode() as mode:
+        fakes = torch.ops.warpwire.dispatch(*(t if t is None else mode.from_tensor(t) for t in tensors), *rest)
+    reals = torch.ops.warpwire.dispatch(*tensors, *rest)
+    assert [(t.shape, t.dtype, t.stride()) for t in fakes] == [(t.shape, t.dtype, t.stride()) for t in reals]
+
+
 def check_ops(comm):
     moe = make_exchange(comm, 4, dtype="fp8_e4m3", scale_bytes=8)
     x, ids = make_batch(comm, 0, 4, 4)
     x, scales = x.detach().to(torch.float8_e4m3fn), torch.rand(4, 2, device=comm.backend)
     ids[0] = 1
     ids[1:3] = -1
-    sizes = [moe.capacity, 4, 8, *moe._routing_bytes]
-    with torch._subclasses.FakeTensorMode() as mode:
-        fakes = torch.ops.warpwire.dispatch(*map(mode.from_tensor, (x, ids)), None, mode.from_tensor(scales), 0, sizes)
-    reals = torch.ops.warpwire.dispatch(x, ids, None, scales, moe._number, sizes)
-    assert [(fake.shape, fake.dtype) for fake in fakes] == [(real.shape, real.dtype) for real in reals]
+    assert_fakes_match(moe, x, ids, None, scales, None)
 
     plain = moe.dispatch(x, ids, scales=scales)
     plain.tokens.view(torch.uint8).fill_(255)
@@ -198,6 +203,99 @@ def check_ops(comm):
 
 def test_results_are_copies_with_blank_unused_rows_and_the_shapes_that_tracing_expects(ranks):
     ranks(1, check_ops)
+
+
+def check_layouts_ops(comm):
+    x, ids = make_batch(comm, 0, 4, 4)
+    x, weights = x.detach(), torch.rand(ids.shape, device=comm.backend)
+    for layout in ("tokens", "experts", "experts_padded"):
+        for quantize, order in [("mxfp4", "row"), ("mxfp8", "column"), ("fp8_block128_ue8m0", "column")]:
+            moe = make_exchange(
+                comm, 4, hidden=16 * 40, layout=layout, quantize=quantize, scale_order=order, extra_bytes=24
+            )
+            assert_fakes_match(moe, x.repeat(1, 40), ids, weights, None, ids)
+            copied, plain = (
+                call(x.repeat(1, 40), ids, weights, extra=ids) for call in (partial(wt.dispatch, moe), moe.dispatch)
+            )
+            used = copied.tokens.view(torch.uint8).any(-1)
+            assert used.sum() == plain.count
+            for name in ("tokens", "scales", "extra", "weights", "source"):
+                ours, theirs = getattr(copied, name), getattr(plain, name)
+                assert ours.stride() == theirs.stride() and torch.equal(ours.double()[used], theirs.double()[used])
+    with raises(ww.Unsupported, "quantize"):
+        wt.dispatch(moe, x.repeat(1, 40).requires_grad_(), ids, extra=ids)
+
+
+def test_they_are_in_every_layout_and_when_quantised(ranks):
+    ranks(1, check_layouts_ops)
+
+
+def train_in_layout(comm, layout, weighted_in, compiler):
+    """Each expert scales its rows by a vector."""
+    torch._dynamo.reset()
+    placement, tokens = [2, 0, 2, 2, 0], (6, 3, 0)
+    moe = make_exchange(comm, 5, layout=layout, alignment=4 if layout == "experts" else 1, expert_ranks=placement)
+    torch.manual_seed(1)
+    whole = torch.randn(5, HIDDEN).to(comm.backend).requires_grad_()
+    mine = torch.tensor(moe.local_experts, dtype=torch.long, device=comm.backend)
+
+    def inputs_of(rank):
+        x, ids = make_batch(comm, rank, tokens[rank], 5)
+        return x, ids, x.detach()[:, :TOP_K].cos().requires_grad_(), x.detach().sin().requires_grad_()
+
+    def layer(x, ids, weights, bias):
+        got = wt.dispatch(moe, x, ids, weights if weighted_in == "dispatch" else None)
+        if layout == "experts":
+            group = torch.bucketize(torch.arange(moe.capacity, device=x.device), got.expert_offsets[1:], right=True)
+            y = got.tokens * nn.functional.pad(whole[mine], (0, 0, 0, 1))[group]
+        else:
+            y = got.tokens * whole[mine, None]
+        if weighted_in == "dispatch":
+            return wt.combine(moe, y * got.weights[..., None], got, bias=(bias, x))
+        return wt.combine(moe, y, got, weights=weights, bias=bias) + x
+
+    def plain(x, ids, weights, bias):
+        return ((weights * (ids >= 0))[..., None] * whole[ids] * x[:, None]).sum(1) + bias + x
+
+    def results(call, rank):
+        x, ids, weights, bias = inputs_of(rank)
+        out = call(x, ids, weights, bias)
+        return out, *torch.autograd.grad(out.square().sum(), [x, weights, bias, whole])
+
+    *ours, of_experts = results(
+        torch.compile(layer, fullgraph=True, backend=compiler) if compiler else layer, comm.rank
+    )
+    comm.synchronize()
+    torch.testing.assert_close(ours, list(results(plain, comm.rank)[:-1]), rtol=1e-4, atol=1e-4)
+    expected = sum(results(plain, rank)[-1] for rank in range(comm.size))
+    torch.testing.assert_close(of_experts[mine], expected[mine], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", ["experts", "experts_padded"])
+@pytest.mark.parametrize("weighted_in", ["dispatch", "combine"])
+def test_gradients_flow_in_the_expert_layouts(ranks, layout, weighted_in):
+    ranks(3, train_in_layout, layout, weighted_in, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("layout", "weighted_in"), [("experts", "combine"), ("experts_padded", "dispatch")])
+def test_they_do_when_traced(ranks, layout, weighted_in):
+    ranks(3, train_in_layout, layout, weighted_in, "aot_eager")
+
+
+def train_scattered_experts(comm, local_ids):
+    moe = make_exchange(comm, 6, expert_ranks=[1, 0, 0, 1, 1, 0], local_ids=local_ids)
+    model = Layers(6, moe).to(comm.backend)
+    compare(comm, moe, model, model, 6, (6, 4))
+    moe.set_expert_ranks([0, 0, 0, 1, 1, 1])
+    comm.barrier()
+    with raises(ww.Error, "the rank now has"):
+        model(*make_batch(comm, 0, 2, 6))
+
+
+@pytest.mark.parametrize("local_ids", [False, True])
+def test_a_module_takes_experts_that_lie_anywhere_and_notices_a_move(ranks, local_ids):
+    ranks(2, train_scattered_experts, local_ids)
 
 
 def zero_odd_rows(comm):

@@ -11,13 +11,6 @@ void round_trip(MoeRig& rig, int tokens) {
   rig.comm.synchronize();
 }
 
-/// Reads what the library's own copy would refuse to, after an error.
-std::vector<std::int32_t> peek(Communicator& comm, const void* data, std::size_t count) {
-  std::vector<std::int32_t> values(count);
-  backend_of(comm).copy(values.data(), data, count * sizeof values[0], comm.stream());
-  return values;
-}
-
 TEST(MoeFailure, TooManyTokensGivesBothNumbersAndThePeersAreToldAtOnce) {
   on_ranks(4, [&](Communicator& comm) {
     MoeRig rig(comm, kOptions);
@@ -98,16 +91,6 @@ TEST(MoeFailure, ARankThatLeavesBeforeCombineIsNamedAtOnce) {
   });
 }
 
-/// Each rank finds a disagreement itself or hears of it from the other, whichever comes first.
-void expect_disagreement(const std::function<void()>& call, const std::string& phrase) {
-  try {
-    call();
-    ADD_FAILURE() << "Nothing was thrown.";
-  } catch (const Error& error) {
-    expect_mentions(error.what(), {"the ranks disagree", phrase});
-  }
-}
-
 TEST(MoeFailure, WeightsOnOnlySomeRanksAreAnError) {
   on_ranks(2, [&](Communicator& comm) {
     MoeRig rig(comm, kOptions, {.weights = comm.rank() == 1});
@@ -163,7 +146,22 @@ TEST(MoeFailure, OptionsOutOfRangeAreRefusedWithTheirValues) {
       {[](MoeOptions& o) { o.scale_bytes = -1; }, "scale_bytes=-1"},
       {[](MoeOptions& o) { o.blocks = 0; }, "blocks=0"},
       {[](MoeOptions& o) { o.combine_dtype = Dtype::fp8_e4m3; }, "combine_dtype is fp8_e4m3"},
-      {[](MoeOptions& o) { o.dtype = Dtype::fp4, o.hidden = 7; }, "hidden=7 is odd"}};
+      {[](MoeOptions& o) { o.dtype = Dtype::fp4, o.hidden = 7; }, "hidden=7 is odd"},
+      {[](MoeOptions& o) { o.quantize = Quantize::mxfp4, o.hidden = 7; }, "hidden=7 is odd"},
+      {[](MoeOptions& o) { o.extra_bytes = -1; }, "extra_bytes=-1"},
+      {[](MoeOptions& o) { o.buffers = 5; }, "buffers=5 is not in [1, 4]"},
+      {[](MoeOptions& o) { o.capacity = 0; }, "capacity=0"},
+      {[](MoeOptions& o) { o.alignment = 16; }, "alignment=16 is for layout"},
+      {[](MoeOptions& o) { o.layout = Layout::experts, o.local_ids = true; }, "local_ids is for layout"},
+      {[](MoeOptions& o) { o.layout = Layout::experts, o.num_experts = 1537; }, "at most 1536"},
+      {[](MoeOptions& o) { o.layout = Layout::experts_padded, o.capacity = 1 << 30; }, "4294967296 rows"},
+      {[](MoeOptions& o) { o.quantize = Quantize::fp8_cast; }, "only for combine_quantize"},
+      {[](MoeOptions& o) { o.quantize = Quantize::mxfp8, o.dtype = Dtype::u8; }, "dtype is u8"},
+      {[](MoeOptions& o) { o.quantize = Quantize::mxfp8, o.scale_bytes = 4; }, "makes its own scales"},
+      {[](MoeOptions& o) { o.combine_quantize = Quantize::mxfp8; }, "combine_quantize is mxfp8"},
+      {[](MoeOptions& o) { o.scale_order = ScaleOrder::column, o.scale_bytes = 6; }, "scale_bytes=6"},
+      {[](MoeOptions& o) { o.expert_ranks = {0, 1}; }, "2 entries, but num_experts=8"},
+      {[](MoeOptions& o) { o.expert_ranks = {0, 1, 0, 1, 0, 2, 0, 1}; }, "expert_ranks[5]=2 is not in [0, 2)"}};
   on_ranks(2, [&](Communicator& comm) {
     for (const auto& [spoil, phrase] : mistakes) {
       MoeOptions options = kOptions;

@@ -1,6 +1,7 @@
 // --target=NAME  what to run on: see target.hpp
 // --slow         for runs under a checker
 // --rank-per-process  for the Moe* and DeviceApi tests: see target.hpp
+// --routing=FILE a router log to replay
 // --optional     exit with 77, for "skipped", if the target is missing; otherwise that is a failure
 #include <gtest/gtest.h>
 
@@ -16,6 +17,8 @@ int main(int argc, char** argv) {
   for (const std::string_view argument : std::span(argv + 1, argv + argc)) {
     if (argument.starts_with("--target=")) {
       under_test().name = argument.substr(argument.find('=') + 1);
+    } else if (argument.starts_with("--routing=")) {
+      under_test().routing_log = argument.substr(argument.find('=') + 1);
     } else if (argument == "--slow") {
       under_test().slow = true;
     } else if (argument == "--rank-per-process") {

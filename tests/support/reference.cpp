@@ -1,7 +1,6 @@
 #include "support/reference.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <set>
@@ -9,71 +8,23 @@
 namespace warpwire::test {
 namespace {
 
-struct Format {
-  explicit Format(Dtype dtype) : fraction_bits(dtype == Dtype::f16 ? 10 : 7), bias(dtype == Dtype::f16 ? 15 : 127) {}
-
-  std::uint32_t infinity() const { return static_cast<std::uint32_t>(2 * bias + 1) << fraction_bits; }
-
-  int fraction_bits;
-  int bias;
-};
-
-std::size_t element_bytes(Dtype dtype) { return dtype == Dtype::f32 ? 4 : 2; }
-
 template <class T>
 void append(std::vector<T>& to, const std::vector<T>& more) {
   to.insert(to.end(), more.begin(), more.end());
 }
 
-enum Purpose { kIds, kWeights, kRows, kScales, kResults };
+enum Purpose { kIds, kWeights, kRows, kScales, kExtra, kFactors, kBias, kResults = kBias + 2 };
 
 }  // namespace
-
-float decode(Dtype dtype, std::uint32_t bits) {
-  if (dtype == Dtype::f32) return std::bit_cast<float>(bits);
-  const Format format(dtype);
-  const std::uint32_t rest = bits & 0x7fff;
-  const int exponent = static_cast<int>(rest >> format.fraction_bits);
-  const std::uint32_t fraction = rest % (1U << format.fraction_bits) + (exponent != 0 ? 1U << format.fraction_bits : 0);
-  float size = std::ldexp(static_cast<float>(fraction), std::max(exponent, 1) - format.bias - format.fraction_bits);
-  if (rest >= format.infinity()) size = rest == format.infinity() ? INFINITY : NAN;
-  return bits >= 0x8000 ? -size : size;
-}
-
-std::uint32_t encode(Dtype dtype, float value) {
-  if (dtype == Dtype::f32) return std::bit_cast<std::uint32_t>(value);
-  const Format format(dtype);
-  const std::uint32_t sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isnan(value)) return 0x7fff;
-  if (std::isinf(value)) return sign | format.infinity();
-  const int exponent = std::max(value == 0 ? -1000 : std::ilogb(value), 1 - format.bias);
-  const auto steps =
-      static_cast<std::uint32_t>(std::nearbyint(std::ldexp(std::abs(double{value}), format.fraction_bits - exponent)));
-  return sign | std::min(format.infinity(),
-                         (static_cast<std::uint32_t>(exponent + format.bias - 1) << format.fraction_bits) + steps);
-}
-
-Bytes sum_rows(Dtype dtype, const std::vector<Bytes>& rows, std::size_t row_bytes) {
-  const std::size_t width = element_bytes(dtype);
-  Bytes sums(row_bytes);
-  for (std::size_t at = 0; at < row_bytes; at += width) {
-    float sum = 0;
-    for (const Bytes& row : rows) {
-      std::uint32_t bits = 0;
-      std::memcpy(&bits, &row[at], width);
-      sum += decode(dtype, bits);
-    }
-    const std::uint32_t bits = encode(dtype, sum);
-    std::memcpy(&sums[at], &bits, width);
-  }
-  return sums;
-}
 
 Batch::Batch(const MoeOptions& options, std::vector<int> tokens, std::uint64_t seed, const Router& router)
     : options_(options), tokens_(std::move(tokens)), seed_(seed), ids_(tokens_.size()) {
   // Dealing the experts round gives the ranks their counts, and sorting makes the runs contiguous.
   for (int expert = 0; expert < options.num_experts; ++expert) owners_.push_back(expert % ranks());
   std::sort(owners_.begin(), owners_.end());
+  if (!options.expert_ranks.empty()) owners_ = options.expert_ranks;
+  for (int rank = 0; rank < ranks(); ++rank)
+    most_experts_ = std::max(most_experts_, static_cast<int>(experts_of(rank).size()));
   for (int rank = 0; rank < ranks(); ++rank) {
     std::mt19937_64 random = random_for(kIds, rank, 0);
     for (int index = 0; index < tokens_[rank] * options.top_k; ++index) {
@@ -93,12 +44,28 @@ Batch Batch::with_new_rows(std::uint64_t seed) const {
   return other;
 }
 
+Batch Batch::placed(const std::vector<int>& expert_ranks) const {
+  Batch other = *this;
+  other.owners_ = expert_ranks;
+  return other;
+}
+
+Batch Batch::bounded(int max_tokens) const {
+  Batch other = *this;
+  other.options_.max_tokens = max_tokens;
+  return other;
+}
+
+std::uint64_t Batch::seed_for(int purpose, int rank, int token) const {
+  return ((seed_ * 1009 + purpose) * 1009 + rank) * 1000003 + token;
+}
+
 std::mt19937_64 Batch::random_for(int purpose, int rank, int token) const {
-  return std::mt19937_64(((seed_ * 1009 + purpose) * 1009 + rank) * 1000003 + token);
+  return std::mt19937_64(seed_for(purpose, rank, token));
 }
 
 Bytes Batch::noise(int purpose, int rank, int token, std::size_t count) const {
-  std::uint64_t state = ((seed_ * 1009 + purpose) * 1009 + rank) * 1000003 + token;
+  std::uint64_t state = seed_for(purpose, rank, token);
   Bytes bytes(count + 8);
   for (std::size_t at = 0; at < count; at += 8) {
     std::uint64_t word = state += 0x9e3779b97f4a7c15;
@@ -116,28 +83,62 @@ Dtype Batch::result_dtype() const {
   return options_.combine_dtype.value_or(wide ? options_.dtype : Dtype::bf16);
 }
 
-std::size_t Batch::token_bytes() const {
+std::size_t Batch::input_bytes() const {
   return static_cast<std::size_t>(options_.hidden) * dtype_bits(options_.dtype) / 8;
 }
-std::size_t Batch::result_bytes() const { return options_.hidden * element_bytes(result_dtype()); }
+std::size_t Batch::token_bytes() const { return delivered(0, 0).codes.size(); }
+std::size_t Batch::scale_bytes() const { return delivered(0, 0).scales.size(); }
+std::size_t Batch::result_bytes() const {
+  return static_cast<std::size_t>(options_.hidden) * dtype_bits(result_dtype()) / 8;
+}
 
-std::vector<float> Batch::weights(int rank) const {
-  std::mt19937_64 random = random_for(kWeights, rank, 0);
-  std::vector<float> weights(ids_[rank].size());
-  for (float& weight : weights) weight = std::uniform_real_distribution<float>(0.1F, 1)(random);
-  return weights;
+int Batch::capacity() const {
+  int worst = ranks() * options_.max_tokens;
+  if (options_.layout == Layout::experts) {
+    worst = worst * std::min(options_.top_k, most_experts_) + most_experts_ * (options_.alignment - 1);
+    while (worst % options_.alignment != 0) ++worst;
+  }
+  return std::min(worst, options_.capacity.value_or(worst));
+}
+
+Floats Batch::slot_values(int purpose, int rank) const {
+  std::mt19937_64 random = random_for(purpose, rank, 0);
+  Floats values(ids_[rank].size());
+  for (float& value : values) value = std::uniform_real_distribution<float>(0.1F, 1)(random);
+  return values;
+}
+
+Floats Batch::weights(int rank) const { return slot_values(kWeights, rank); }
+Floats Batch::factors(int rank) const { return slot_values(kFactors, rank); }
+
+Bytes Batch::input_row(int rank, int token) const {
+  if (options_.quantize == Quantize::none) return noise(kRows, rank, token, input_bytes());
+  return hard_row(options_.dtype, options_.hidden, token + 5 * rank, seed_for(kRows, rank, token));
+}
+
+Quantized Batch::delivered(int rank, int token) const {
+  if (options_.quantize == Quantize::none)
+    return {input_row(rank, token), noise(kScales, rank, token, options_.scale_bytes)};
+  return quantize(options_.quantize, decode_row(options_.dtype, input_row(rank, token)));
+}
+
+Bytes Batch::for_tokens(int rank, const std::function<Bytes(int)>& row_of) const {
+  Bytes rows;
+  for (int token = 0; token < tokens_[rank]; ++token) append(rows, row_of(token));
+  return rows;
 }
 
 Bytes Batch::x(int rank) const {
-  Bytes rows;
-  for (int token = 0; token < tokens_[rank]; ++token) append(rows, noise(kRows, rank, token, token_bytes()));
-  return rows;
+  return for_tokens(rank, [&](int token) { return input_row(rank, token); });
 }
-
 Bytes Batch::scales(int rank) const {
-  Bytes rows;
-  for (int token = 0; token < tokens_[rank]; ++token) append(rows, noise(kScales, rank, token, options_.scale_bytes));
-  return rows;
+  return for_tokens(rank, [&](int token) { return noise(kScales, rank, token, options_.scale_bytes); });
+}
+Bytes Batch::extra(int rank) const {
+  return for_tokens(rank, [&](int token) { return noise(kExtra, rank, token, options_.extra_bytes); });
+}
+Bytes Batch::bias(int rank, int which) const {
+  return for_tokens(rank, [&](int token) { return wide_row(kBias + which, rank, token); });
 }
 
 std::vector<int> Batch::experts_of(int rank) const {
@@ -155,65 +156,118 @@ std::vector<int> Batch::destinations(int rank, int token) const {
   return {found.begin(), found.end()};
 }
 
-Received Batch::received(int rank) const {
-  const std::vector<int> experts = experts_of(rank);
-  Received got;
-  got.expert_counts.resize(experts.size());
-  for (int source = 0; source < ranks(); ++source) {
-    const std::vector<float> sent_weights = weights(source);
-    for (int token = 0; token < tokens_[source]; ++token) {
-      const std::vector<int> reached = destinations(source, token);
-      if (std::count(reached.begin(), reached.end(), rank) == 0) continue;
-      ++got.count;
-      append(got.tokens, noise(kRows, source, token, token_bytes()));
-      append(got.scales, noise(kScales, source, token, options_.scale_bytes));
-      append(got.source, {source, token});
-      std::set<std::int64_t> distinct;
-      for (int index = token * options_.top_k; index < (token + 1) * options_.top_k; ++index) {
-        const std::int64_t id = ids_[source][index];
-        got.ids.push_back(owner(id) == rank ? id : -1);
-        got.weights.push_back(owner(id) == rank ? sent_weights[index] : 0);
-        if (owner(id) == rank && distinct.insert(id).second) ++got.expert_counts[id - experts[0]];
+std::vector<RowInUse> Batch::arrivals(int rank) const {
+  const bool by_expert = options_.layout != Layout::tokens;
+  std::vector<RowInUse> rows;
+  int next = 0;
+  for (const int group : by_expert ? experts_of(rank) : std::vector{rank}) {
+    const int start = next;
+    for (int source = 0; source < ranks(); ++source) {
+      for (int token = 0; token < tokens_[source]; ++token) {
+        const auto in_group = [&](std::int64_t id) { return (by_expert ? id : owner(id)) == group; };
+        if (std::ranges::any_of(slots(source, token), in_group)) rows.push_back({next++, group, source, token});
       }
     }
+    while (next % options_.alignment != 0) ++next;
+    if (options_.layout == Layout::experts_padded) next = start + capacity();
   }
-  got.ids.resize(static_cast<std::size_t>(ranks()) * options_.max_tokens * options_.top_k, -1);
-  got.weights.resize(got.ids.size(), 0);
+  return rows;
+}
+
+Received Batch::received(int rank) const {
+  const std::vector<int> experts = experts_of(rank);
+  const bool by_expert = options_.layout != Layout::tokens;
+  std::vector<Floats> sent_weights(ranks());
+  for (int source = 0; source < ranks(); ++source) sent_weights[source] = weights(source);
+  Received got;
+  got.expert_counts.resize(experts.size());
+  for (const auto [row, group, source, token] : arrivals(rank)) {
+    ++got.count;
+    got.rows.push_back(row);
+    const Quantized sent = delivered(source, token);
+    append(got.tokens, sent.codes);
+    append(got.scales, sent.scales);
+    append(got.extra, noise(kExtra, source, token, options_.extra_bytes));
+    append(got.source, {source, token});
+    if (by_expert) got.weights.push_back(0);
+    std::set<std::int64_t> distinct;
+    for (int index = token * options_.top_k; index < (token + 1) * options_.top_k; ++index) {
+      const std::int64_t id = ids_[source][index];
+      const bool here = by_expert ? id == group : owner(id) == rank;
+      const auto local = std::ranges::find(experts, id) - experts.begin();
+      if (here && distinct.insert(id).second) ++got.expert_counts[local];
+      if (by_expert) {
+        if (here) got.weights.back() += sent_weights[source][index];
+        continue;
+      }
+      got.ids.push_back(here ? (options_.local_ids ? local : id) : -1);
+      got.weights.push_back(here ? sent_weights[source][index] : 0);
+    }
+  }
+  if (!by_expert) {
+    got.ids.resize(static_cast<std::size_t>(capacity()) * options_.top_k, -1);
+    got.weights.resize(got.ids.size(), 0);
+  }
   got.expert_offsets = {0};
-  for (const std::int32_t count : got.expert_counts) got.expert_offsets.push_back(got.expert_offsets.back() + count);
+  for (std::int32_t span : got.expert_counts) {
+    while (span % options_.alignment != 0) ++span;
+    got.expert_offsets.push_back(got.expert_offsets.back() +
+                                 (options_.layout == Layout::experts_padded ? capacity() : span));
+  }
   return got;
 }
 
 // The values span many exponents, so a sum in another order, or rounded twice, has other bits.
-Bytes Batch::result_row(int expert_rank, int rank, int token) const {
-  Bytes row = noise(kResults + expert_rank, rank, token, result_bytes());
-  const std::size_t width = element_bytes(result_dtype());
+Bytes Batch::wide_row(int purpose, int rank, int token) const {
+  Bytes row = noise(purpose, rank, token, result_bytes());
+  const std::size_t width = dtype_bits(result_dtype()) / 8;
   for (std::size_t top = width - 1; top < row.size(); top += width) {
     row[top] = result_dtype() == Dtype::f16 ? row[top] & 0xbf : (row[top] & 0x8f) | 0x30;
   }
   return row;
 }
 
+Bytes Batch::result_row(int group, int rank, int token) const {
+  if (options_.combine_quantize == Quantize::none) return wide_row(kResults + group, rank, token);
+  // Most tokens have only ordinary rows, or a NaN would hide the rest of their sums.
+  return hard_row(result_dtype(), options_.hidden, token % 3 == 0 ? group + token / 3 : 0,
+                  seed_for(kResults + group, rank, token));
+}
+
 Bytes Batch::results(int rank) const {
   Bytes rows;
-  for (int source = 0; source < ranks(); ++source) {
-    for (int token = 0; token < tokens_[source]; ++token) {
-      for (const int reached : destinations(source, token)) {
-        if (reached == rank) append(rows, result_row(rank, source, token));
-      }
-    }
+  for (const auto [row, group, source, token] : arrivals(rank)) {
+    rows.resize(row * result_bytes(), 0xff);
+    append(rows, result_row(group, source, token));
   }
   return rows;
 }
 
-Bytes Batch::sums(int rank) const {
-  Bytes sums;
-  for (int token = 0; token < tokens_[rank]; ++token) {
-    std::vector<Bytes> rows;
-    for (const int reached : destinations(rank, token)) rows.push_back(result_row(reached, rank, token));
-    append(sums, sum_rows(result_dtype(), rows, result_bytes()));
-  }
-  return sums;
+Bytes Batch::sums(int rank, bool weighted, int biases) const {
+  const Floats all_factors = factors(rank);
+  return for_tokens(rank, [&](int token) {
+    Floats sums(options_.hidden);
+    const auto add = [&](const Floats& row, float factor) {
+      for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = std::fma(factor, row[i], sums[i]);
+    };
+    const auto add_result = [&](int group, float factor) {
+      const Floats row = decode_row(result_dtype(), result_row(group, rank, token));
+      add(options_.combine_quantize == Quantize::none ? row : dequantize(quantize(options_.combine_quantize, row)),
+          factor);
+    };
+    if (options_.layout == Layout::tokens) {
+      for (const int reached : destinations(rank, token)) add_result(reached, 1);
+    } else {
+      std::set<std::int64_t> distinct;
+      for (int index = token * options_.top_k; index < (token + 1) * options_.top_k; ++index) {
+        const auto id = static_cast<int>(ids_[rank][index]);
+        if (id >= 0 && (weighted || distinct.insert(id).second)) add_result(id, weighted ? all_factors[index] : 1);
+      }
+    }
+    for (int which = 0; which < biases; ++which)
+      add(decode_row(result_dtype(), wide_row(kBias + which, rank, token)), 1);
+    return encode_row(result_dtype(), sums);
+  });
 }
 
 }  // namespace warpwire::test

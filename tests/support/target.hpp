@@ -14,6 +14,7 @@ struct Target {
   /// Under `warpwire run -n 8`, each process runs every test and is one rank of it. compute-sanitizer needs this: when
   /// one thread waits for its stream, the sanitizer may wait for all kernels of the process, and so deadlock the ranks.
   bool rank_per_process = false;
+  std::string routing_log;  ///< Of 64 experts and top-8, for the tests that replay one.
 
   bool is_gpu() const { return name == "cuda"; }
   bool is_fiber() const { return name.starts_with("fiber"); }

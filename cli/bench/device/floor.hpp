@@ -19,6 +19,8 @@ struct Item {
   WW_DEVICE static std::uint32_t step() { return Warp{}.count() * Block{}.count(); }
 
   WW_DEVICE std::byte* row(const FloorArguments& floor) const {
+    if (floor.sources != nullptr)
+      return floor.window + target::load_constant(floor.sources + token) * kLineBytes + start;
     return floor.rows + std::size_t{token} * floor.row_stride + start;
   }
   WW_DEVICE std::uint32_t place(const FloorArguments& floor, std::uint32_t i) const {
@@ -72,10 +74,11 @@ WW_DEVICE void floor_spread(const FloorArguments& floor) {
     const Item item(floor, index);
     const std::uint32_t my_place = item.place(floor, warp.rank());
     const auto rest = static_cast<int>(floor.row_bytes - item.start - own);
+    const std::byte* row = item.row(floor) + own;
     Bytes16 values[kVectors];
     WW_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      values[v] = target::load16<kReuse>(item.row(floor) + own + v * kWarpBytes, v * kWarpBytes < rest);
+      values[v] = target::load16<kReuse>(row + v * kWarpBytes, v * kWarpBytes < rest);
     }
     std::byte* base = floor.window + item.start + own;
     int first = 0;

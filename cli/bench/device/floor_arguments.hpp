@@ -11,8 +11,9 @@ inline constexpr std::uint32_t kNoPlace = ~0U;
 /// One phase of the floor: each token's row is copied to, or summed from, the places that a table lists.
 struct FloorArguments {
   std::byte* window;
-  const std::uint32_t* places;  ///< [tokens][fan_out]: lines from `window`, then kNoPlace.
-  std::byte* rows;              ///< [tokens][row_stride]
+  const std::uint32_t* places;   ///< [tokens][fan_out]: lines from `window`, then kNoPlace.
+  std::byte* rows;               ///< [tokens][row_stride]
+  const std::uint32_t* sources;  ///< If not null, [tokens]: the rows lie at these lines instead.
   std::uint32_t row_stride;
   std::uint32_t row_bytes;  ///< A multiple of 16.
   std::uint32_t fan_out;

@@ -3,20 +3,31 @@
 #include "bench/device/channels.hpp"
 #include "bench/device/floor.hpp"
 #include "bench/device/pattern.hpp"
+#include "bench/device/quantize_arguments.hpp"
 #include "warpwire/device/comm.hpp"
+#include "warpwire/device/quantize.hpp"
 
 using namespace warpwire;
 using namespace warpwire::bench;
 
 namespace {
 
-WW_DEVICE std::uint16_t expected_bf16(const std::uint32_t* keys, int key_count, std::uint32_t index) {
+WW_DEVICE std::uint16_t expected_bf16(const std::uint32_t* keys, int key_count, std::uint32_t index, bool weighted) {
   float sum = 0;
-  for (int i = 0; i < key_count && keys[i] != 0; ++i) sum += target::widen(Bfloat16{pattern_bf16(keys[i], index)});
+  for (int i = 0; i < key_count && keys[i] != 0; ++i) {
+    sum += (weighted ? pattern_factor(keys[i]) : 1) * target::widen(Bfloat16{pattern_bf16(keys[i], index)});
+  }
   const std::uint32_t bits = target::bits_of(sum);
   const std::uint32_t rest = bits & 0xffff;
   const bool up = rest > 0x8000 || (rest == 0x8000 && (bits & 0x10000) != 0);
   return static_cast<std::uint16_t>((bits >> 16) + (up ? 1 : 0));
+}
+
+/// As a bf16, which holds it exactly.
+WW_DEVICE std::uint16_t scaled_code(std::uint32_t key, std::uint32_t index) {
+  const std::uint32_t code = pattern_code(key, index);
+  return static_cast<std::uint16_t>((code & 0x80) << 8 |
+                                    (((code & 0x7f) << 4) + ((pattern_exponent(key, index / 128) - 7) << 7)));
 }
 
 /// Calls `visit(element, expected)` for every element of every row.
@@ -29,9 +40,20 @@ WW_DEVICE void for_each_element(const PatternArguments rows, Visit visit) {
     const std::uint32_t* keys = rows.keys + static_cast<std::ptrdiff_t>(row) * rows.keys_per_row;
     if (rows.pattern == Pattern::poison) {
       for (std::uint32_t i = warp.rank(); i < rows.row_bytes; i += kWarpSize) visit(bytes[i], std::uint8_t{0xff});
-    } else if (rows.pattern == Pattern::bf16) {
+    } else if (rows.pattern == Pattern::bf16 || rows.pattern == Pattern::weighted_bf16) {
       for (std::uint32_t i = warp.rank(); i < rows.row_bytes / 2; i += kWarpSize) {
-        visit(reinterpret_cast<std::uint16_t*>(bytes)[i], expected_bf16(keys, rows.keys_per_row, i));
+        visit(reinterpret_cast<std::uint16_t*>(bytes)[i],
+              expected_bf16(keys, rows.keys_per_row, i, rows.pattern != Pattern::bf16));
+      }
+    } else if (rows.pattern == Pattern::codes) {
+      for (std::uint32_t i = warp.rank(); i < rows.row_bytes; i += kWarpSize) visit(bytes[i], pattern_code(keys[0], i));
+    } else if (rows.pattern == Pattern::scales) {
+      for (std::uint32_t i = warp.rank(); i < rows.row_bytes / 4; i += kWarpSize) {
+        visit(reinterpret_cast<std::uint32_t*>(bytes)[i], pattern_exponent(keys[0], i) << 23);
+      }
+    } else if (rows.pattern == Pattern::scaled_codes) {
+      for (std::uint32_t i = warp.rank(); i < rows.row_bytes / 2; i += kWarpSize) {
+        visit(reinterpret_cast<std::uint16_t*>(bytes)[i], scaled_code(keys[0], i));
       }
     } else {
       const std::uint32_t key = rows.pattern == Pattern::bytes ? keys[0] : ~keys[0];
@@ -50,6 +72,24 @@ WW_PROGRAM_KERNEL void check_rows(PatternArguments rows) {
   std::uint64_t wrong = 0;
   for_each_element(rows, [&](const auto& element, auto expected) { wrong += element != expected ? 1 : 0; });
   if (wrong != 0) target::add_release<Scope::device>(rows.wrong, wrong);
+}
+
+// What an engine would run before a dispatch that does not quantise.
+WW_PROGRAM_KERNEL void quantize_rows(QuantizeArguments rows) {
+  const Warp warp;
+  const Block block;
+  await_previous_kernel();
+  WW_NO_UNROLL
+  for (std::uint32_t item = warp.index() * block.count() + block.index(); item < rows.count * rows.pieces;
+       item += warp.count() * block.count()) {
+    const std::size_t row = item / rows.pieces;
+    const std::uint32_t first = item % rows.pieces * rows.piece_values;
+    const std::uint32_t rest = rows.hidden - first;
+    std::byte* codes = rows.codes + row * rows.hidden;
+    quantize_row<Bfloat16>(Quantize::fp8_block128, rows.x + row * rows.hidden * 2,
+                           {rows.hidden, first, rest < rows.piece_values ? rest : rows.piece_values}, &codes, 1,
+                           [&](int) { return rows.scales + row * rows.scale_bytes; });
+  }
 }
 
 WW_PROGRAM_KERNEL void gate(detail::CommHandle comm) { DeviceComm(comm).barrier(Block{}); }
@@ -83,6 +123,6 @@ WW_PROGRAM_KERNEL void gather_one(FloorArguments floor) { floor_gather<Reuse::li
 WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<Reuse::unlikely>(floor); }
 #endif
 
-WW_PROGRAM(WW_ENTRY(fill_rows), WW_ENTRY(check_rows), WW_ENTRY(gate), WW_ENTRY(stamp), WW_ENTRY(copy_vector),
-           WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk), WW_ENTRY(rounds_by_thread),
-           WW_ENTRY(rounds_by_warp), WW_ENTRY(rounds_by_block))
+WW_PROGRAM(WW_ENTRY(fill_rows), WW_ENTRY(check_rows), WW_ENTRY(quantize_rows), WW_ENTRY(gate), WW_ENTRY(stamp),
+           WW_ENTRY(copy_vector), WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk),
+           WW_ENTRY(rounds_by_thread), WW_ENTRY(rounds_by_warp), WW_ENTRY(rounds_by_block))

@@ -20,7 +20,21 @@ WW_HOST_DEVICE inline std::uint16_t pattern_bf16(std::uint32_t key, std::uint32_
   return static_cast<std::uint16_t>((scramble(key + index * 0x9e3779b9U) & 0x80ff) | 0x3f00);
 }
 
-enum class Pattern { bytes, other_bytes, bf16, poison };
+/// What a weighted combine multiplies a row by. Sums stay exact.
+WW_HOST_DEVICE inline float pattern_factor(std::uint32_t key) { return static_cast<float>(1 + (key >> 1 & 3)); }
+
+/// A normal e4m3 number. Each block of 128 has the largest, so quantising their multiples gives them back.
+WW_HOST_DEVICE inline std::uint8_t pattern_code(std::uint32_t key, std::uint32_t index) {
+  const std::uint8_t byte = pattern_byte(key, index);
+  return static_cast<std::uint8_t>((byte & 0x80) | (index % 128 == 0 ? 0x7e : 8 + (byte & 0x7f) % 118));
+}
+
+/// The biased exponent of a block's scale.
+WW_HOST_DEVICE inline std::uint32_t pattern_exponent(std::uint32_t key, std::uint32_t block) {
+  return 112 + pattern_byte(~key, block) % 16;
+}
+
+enum class Pattern { bytes, other_bytes, bf16, weighted_bf16, codes, scales, scaled_codes, poison };
 
 struct PatternArguments {
   Pattern pattern;

@@ -26,7 +26,7 @@ inline constexpr int kTeams = 3;
 inline constexpr int kFaultValues = 4;
 inline constexpr std::int64_t kUnreachable = INT64_MIN;
 
-enum class FaultKind : std::uint64_t { none, timeout, peer_gone, aborted, invalid_argument, unsupported };
+enum class FaultKind : std::uint64_t { none, timeout, peer_gone, aborted, invalid_argument, unsupported, overflow };
 
 /// The first thing that a kernel of this rank found wrong. `kind` is written last.
 struct FaultRecord {

@@ -123,6 +123,12 @@ class DeviceComm {
     record(detail::FaultKind::invalid_argument, operation, message, values...);
   }
 
+  /// Likewise a CapacityExceeded that every rank finds for itself. So the peers are not told.
+  template <class... Values>
+  WW_DEVICE void overflow(Operation operation, const char* message, Values... values) const {
+    record(detail::FaultKind::overflow, operation, message, values...);
+  }
+
  private:
   friend class Channel;
 

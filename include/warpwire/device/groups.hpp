@@ -103,7 +103,7 @@ WW_DEVICE void for_each(Group group, int count, Body body) {
 /// Adds to a word of this rank's device memory, atomically and with no ordering.
 using target::device_add;
 
-// Atomic among a block's threads, on WW_SHARED memory.
+// Atomic among a block's threads, on WW_SHARED memory. An addition returns what was there.
 using target::shared_add;
 using target::shared_or;
 
@@ -116,6 +116,7 @@ using target::kKernelsAreFenced;
 
 using target::now_ns;
 using target::popcount;
+using target::prefetch;
 
 }  // namespace WW_TARGET
 }  // namespace warpwire

@@ -29,11 +29,12 @@ class RowMover {
     rows_.copy(from, to, count, bytes);
   }
 
-  /// Adds `count` rows of T (float, Half or Bfloat16) to +0 in f32, in the order given, and rounds once. A bulk
-  /// mover takes at most kMaxRowFanOut.
+  /// Adds `count` rows of T (float, Half or Bfloat16) to +0 in f32, in the order given, and rounds once. A
+  /// row with a weight is added by a fused multiply-add.
   template <class T>
-  WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
-    rows_.template sum<T>(from, count, to, bytes);
+  WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
+                     const float* weights = nullptr) {
+    rows_.template sum<T>(from, count, to, bytes, weights);
   }
 
   /// Replaces each of the rows with that sum.

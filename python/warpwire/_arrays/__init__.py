@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from warpwire import _core
+from warpwire._arguments import stream_handle
 from warpwire._arrays.dlpack import DeviceArray, DlpackLibrary, Loans
 from warpwire._arrays.jax import JaxLibrary
 from warpwire._arrays.library import Array, Element, Library, Shape
@@ -55,6 +56,9 @@ class Libraries(dict[type, Library]):
         """For a call with no array of the caller's library: the current stream of torch, or else of CuPy, if in use."""
         own = self._rank.stream
         return next((stream for library in self.with_streams() if (stream := library.current_stream()) != own), own)
+
+    def named_or_ambient(self, stream: Any) -> int:
+        return self.ambient_stream() if stream is None else stream_handle(stream)
 
     def begin_call(self, array: Array, stream: Any) -> tuple[Library, int]:
         """The library and the stream of a call on an array that may be a bare view.

@@ -41,6 +41,8 @@ class DeviceArray:
     _memory: _core.Memory
     _device: tuple[int, int]
     _filled_on: tuple[_core.Rank, int] | None = None
+    _columns: Shape | None = None
+    """The shape of the memory, if its last two axes are the other way round and padded."""
 
     @classmethod
     def of_bytes(cls, memory: _core.Memory, nbytes: int, device: tuple[int, int]) -> "DeviceArray":
@@ -70,7 +72,11 @@ class DeviceArray:
             rank, source = self._filled_on
             if rank.is_open and source != stream:
                 rank.order(source, stream or 0)
-        lent = _core.lend(self._memory, self._element.native, list(self.shape), self._device)
+        stored = self._columns or self.shape
+        strides = [math.prod(stored[axis + 1 :]) for axis in range(len(stored))]
+        if self._columns:
+            strides[-2:] = reversed(strides[-2:])
+        lent = _core.lend(self._memory, self._element.native, list(self.shape), strides, self._device)
         return lent.__dlpack__(max_version=max_version)
 
 
@@ -137,6 +143,11 @@ class DlpackLibrary(Library):
 
     def show(self, wrapped: Array, stream: int, writable: bool) -> Array:
         return self.hand_over(wrapped, stream)
+
+    def turn(self, wrapped: Array, rows: int) -> Array:
+        return dataclasses.replace(
+            wrapped, shape=(*wrapped.shape[:-2], rows, wrapped.shape[-2]), _columns=wrapped.shape
+        )
 
     def empty(self, element: Element, shape: Shape, stream: int) -> tuple[Array, int]:
         nbytes = max(1, math.prod(shape) * element.nbytes)

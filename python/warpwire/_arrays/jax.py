@@ -1,7 +1,7 @@
 import math
 
 from warpwire._arrays.dlpack import DlpackLibrary
-from warpwire._arrays.library import Array, Element, Shape, read_only
+from warpwire._arrays.library import Array, Element, Library, Shape, read_only
 
 
 class JaxLibrary(DlpackLibrary):
@@ -13,6 +13,8 @@ class JaxLibrary(DlpackLibrary):
         return super().read(name, array, stream, writing)
 
     def show(self, wrapped: Array, stream: int, writable: bool) -> Array:
-        copy, address = self.empty(wrapped._element, wrapped.shape, stream)
-        self._rank.copy(address, wrapped._memory.address, math.prod(wrapped.shape) * wrapped._element.nbytes, stream)
-        return self.hand_over(copy, stream)
+        stored = wrapped._columns or wrapped.shape
+        copy, address = self.empty(wrapped._element, stored, stream)
+        self._rank.copy(address, wrapped._memory.address, math.prod(stored) * wrapped._element.nbytes, stream)
+        shown = self.hand_over(copy, stream)
+        return Library.turn(self, shown, wrapped.shape[-2]) if wrapped._columns else shown

@@ -57,6 +57,10 @@ class Library(ABC):
         """
         return wrapped.view()
 
+    def turn(self, wrapped: Array, rows: int) -> Array:
+        """A wrapped array of padded columns as one of `rows` rows, over the same memory."""
+        return wrapped[..., :rows].swapaxes(-1, -2)
+
     def hand_over(self, filled: Array, stream: int) -> Array:
         """What the caller gets of an array from `empty`, once the work that fills it has been queued."""
         return filled

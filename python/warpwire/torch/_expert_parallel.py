@@ -17,13 +17,18 @@ class ExpertParallel(nn.Module):
     decoding; for large batches call `dispatch` and `combine` round a grouped GEMM.
 
     Args:
-        moe: Of f32, f16 or bf16 tokens. Several layers can share it.
+        moe: Of layout "tokens", with f32, f16 or bf16 rows that it does not quantise. Several layers can share it.
         experts: One module for each of `moe.local_experts`, from [rows, hidden] to [rows, hidden].
     """
 
     def __init__(self, moe: MoeExchange, experts: Iterable[nn.Module]) -> None:
         super().__init__()
         self.moe = moe
+        if moe._rows.layout != "tokens" or moe._rows.code_dtype is not None:
+            raise InvalidArgument(
+                'ExpertParallel needs an exchange of layout "tokens" with no quantize. With this one, call '
+                "warpwire.torch.dispatch and combine round your experts."
+            )
         experts = list(experts)
         if len(experts) != len(moe.local_experts):
             raise InvalidArgument(
@@ -31,16 +36,22 @@ class ExpertParallel(nn.Module):
             )
         # By their numbers in the whole layer, so that no rank's state dict fits another's experts.
         self.experts = nn.ModuleDict(zip(map(str, moe.local_experts), experts, strict=True))  # type: ignore[arg-type]
-        self._token_dtype = torch_dtype(moe._dtypes[0])
-        self._first_expert = min(moe.local_experts, default=0)
-        self._result_dtype = torch_dtype(moe._combine_dtypes[0])
+        self._token_dtype = torch_dtype(moe._rows.dtypes[0])
+        self._placed = moe._local_experts
+        # A run of consecutive ids shares what is taken off them to give their places.
+        shifts = [0 if moe._rows.local_ids else expert - place for place, expert in enumerate(self._placed)]
+        self._runs = [(shifts.index(shift) + shift, shift) for shift in sorted(set(shifts))]
+        self._result_dtype = torch_dtype(moe._rows.combine_dtypes[0])
 
     def forward(self, x: Tensor, expert_ids: Tensor, weights: Tensor) -> Tensor:
         """Each token's sum of weight * expert(token). `x` is [..., hidden], and the others are [..., top_k]."""
+        if self.moe._local_experts != self._placed:
+            error = InvalidArgument(f"it holds experts {self._placed}, but the rank now has {self.moe._local_experts}.")
+            raise self.moe._refusal("ExpertParallel", error)
         if torch.is_autocast_enabled(x.device.type):
             x = x.to(self._token_dtype)
         got = dispatch(self.moe, x.flatten(0, -2), expert_ids.flatten(0, -2), weights.flatten(0, -2))
-        assert got.weights is not None
+        assert got.weights is not None and got.expert_ids is not None
         chosen, shares = self._by_expert(got.expert_ids, got.weights)
         if len(self.experts) == 0:
             # It must still take part in the backward pass.
@@ -57,7 +68,9 @@ class ExpertParallel(nn.Module):
     def _by_expert(self, ids: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Whether each row chose each local expert, and with what weight. A last column takes the other slots."""
         count = len(self.experts)
-        columns = torch.where(ids >= 0, ids - self._first_expert, count).long()
+        columns = torch.full_like(ids, count, dtype=torch.int64)
+        for first, shift in self._runs:
+            columns = torch.where(ids >= first, ids - shift, columns)
         blank = weights.new_zeros((len(ids), count + 1))
         return blank.scatter(1, columns, 1.0) != 0, blank.scatter_add(1, columns, weights)
 

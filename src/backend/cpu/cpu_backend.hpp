@@ -27,6 +27,7 @@ class CpuBackend : public Backend {
   std::shared_ptr<const Stream> create_stream() override { return std::make_shared<Stream>(); }
   bool is_process_default(Stream /*stream*/) const override { return false; }
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override;
+  void upload(std::byte* to, std::span<const std::byte> from) override { copy(to, from.data(), from.size(), {}); }
   void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) override;
   std::unique_ptr<CopyEngine> open_copy_engine(const std::string& destination) override;
   void synchronize(Stream /*stream*/) override {}

@@ -24,7 +24,7 @@ CUstream stream_between(const Gpu& gpu, const std::string& destination) {
   return stream;
 }
 
-/// Each call is in a CleanUpScope, as another thread may be capturing a graph in the mode that forbids some of them.
+/// Each call is in a RelaxedScope, as another thread may be capturing a graph in the mode that forbids some of them.
 class StreamEngine : public CopyEngine {
  public:
   StreamEngine(const Gpu& gpu, const std::string& destination) : gpu_(gpu) {
@@ -32,19 +32,19 @@ class StreamEngine : public CopyEngine {
     CUcontext current = nullptr;
     WW_CUDA(cuCtxGetCurrent, &current);
     if (current == nullptr) WW_CUDA(cuCtxSetCurrent, gpu_.context());
-    const CleanUpScope scope(gpu_.context());
+    const RelaxedScope scope(gpu_.context());
     stream_ = stream_between(gpu, destination);
     WW_CUDA(cuEventCreate, &end_, CU_EVENT_DISABLE_TIMING);
   }
   StreamEngine(const StreamEngine&) = delete;
   StreamEngine& operator=(const StreamEngine&) = delete;
   ~StreamEngine() override {
-    const CleanUpScope scope(gpu_.context());
+    const RelaxedScope scope(gpu_.context());
     driver().cuEventDestroy(end_);
   }
 
   void submit(std::span<const Copy> copies, std::span<const Store> stores) override {
-    const CleanUpScope scope(gpu_.context());
+    const RelaxedScope scope(gpu_.context());
     end_is_recorded_ = false;
     if (!copy_in_one_call(copies)) {
       for (const auto& [to, from, bytes] : copies)
@@ -59,7 +59,7 @@ class StreamEngine : public CopyEngine {
   }
 
   bool done() noexcept override {
-    const CleanUpScope scope(gpu_.context());
+    const RelaxedScope scope(gpu_.context());
     if (!std::exchange(end_is_recorded_, true)) driver().cuEventRecord(end_, stream_);
     // After any other error nothing runs any more.
     return driver().cuEventQuery(end_) != CUDA_ERROR_NOT_READY;

@@ -43,7 +43,7 @@ class CudaBackend : public Backend {
     CUdeviceptr address = 0;
     WW_CUDA(cuMemAllocAsync, &address, bytes, native(stream));
     return {host_form(address), [&gpu = gpu_, own = stream_](std::byte* memory) {
-              const CleanUpScope clean_up(gpu.context());
+              const RelaxedScope clean_up(gpu.context());
               driver().cuMemFreeAsync(device_pointer(memory), native(*own));
             }};
   }
@@ -72,6 +72,11 @@ class CudaBackend : public Backend {
     synchronize(stream);
   }
 
+  void upload(std::byte* to, std::span<const std::byte> from) override {
+    const RelaxedScope scope(gpu_.context());
+    copy(to, from.data(), from.size(), *(cuda::is_capturing(stream()) ? create_stream() : stream_));
+  }
+
   void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) override {
     const ContextScope scope(gpu_.context());
     WW_CUDA(cuMemcpyDtoDAsync, device_pointer(to), device_pointer(from), bytes, native(stream));
@@ -95,7 +100,7 @@ class CudaBackend : public Backend {
   void order(Stream earlier, Stream later) override { order_streams(gpu_, earlier, later); }
 
   bool idle() noexcept override {
-    const CleanUpScope scope(gpu_.context());
+    const RelaxedScope scope(gpu_.context());
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     driver().cuStreamIsCapturing(native(stream()), &capture);
     // After any other error nothing runs any more.

@@ -117,13 +117,13 @@ class ContextScope {
   CUcontext previous_ = nullptr;
 };
 
-/// For clean-up, which may run while a graph is being captured and must not spoil the capture.
-class CleanUpScope : ContextScope {
+/// For work, such as clean-up, that may run while a graph is being captured and must not spoil the capture.
+class RelaxedScope : ContextScope {
  public:
-  explicit CleanUpScope(CUcontext context) noexcept : ContextScope(context) {
+  explicit RelaxedScope(CUcontext context) noexcept : ContextScope(context) {
     driver().cuThreadExchangeStreamCaptureMode(&mode_);
   }
-  ~CleanUpScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
 
  private:
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;

@@ -85,7 +85,7 @@ CUmodule Gpu::load_module(const Program& program) const {
 }
 
 std::optional<CUfunction> Gpu::function(const Program& program, const char* kernel) {
-  const ContextScope scope(context_);
+  const RelaxedScope scope(context_);
   const std::lock_guard lock(mutex_);
   CUmodule& module = modules_[program.cuda_image];
   if (module == nullptr) module = load_module(program);

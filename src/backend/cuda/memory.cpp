@@ -33,7 +33,7 @@ class GpuRange : public AddressRange {
   GpuRange(const GpuRange&) = delete;
   GpuRange& operator=(const GpuRange&) = delete;
   ~GpuRange() override {
-    const CleanUpScope scope(gpu_.context());
+    const RelaxedScope scope(gpu_.context());
     for (const auto& [offset, bytes] : mapped_) driver().cuMemUnmap(base_ + offset, bytes);
     driver().cuMemAddressFree(base_, bytes_);
   }

@@ -9,7 +9,7 @@ std::shared_ptr<const Stream> create_stream(const Gpu& gpu) {
   CUstream stream = nullptr;
   WW_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
   return {new Stream{stream}, [&gpu](const Stream* owned) {
-            const CleanUpScope clean_up(gpu.context());
+            const RelaxedScope clean_up(gpu.context());
             driver().cuStreamDestroy(native(*owned));
             delete owned;
           }};
@@ -57,7 +57,7 @@ Graph capture_graph(const Gpu& gpu, Stream stream, const std::function<void()>& 
 }
 
 WorkTracker::~WorkTracker() {
-  const CleanUpScope scope(gpu_.context());
+  const RelaxedScope scope(gpu_.context());
   for (std::size_t slot = 0; slot < used_; ++slot) driver().cuEventDestroy(events_[slot]);
 }
 

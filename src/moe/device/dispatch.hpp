@@ -1,173 +1,176 @@
 // The dispatch kernel. docs/architecture.md describes the protocol, and docs/memory-model.md why it is ordered.
 #pragma once
 
+#include "moe/device/arranger.hpp"
+#include "moe/device/counts.hpp"
+#include "moe/device/descriptions.hpp"
 #include "moe/device/expert_counts.hpp"
+#include "moe/device/sharing.hpp"
 #include "moe/device/token_sender.hpp"
 
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
-/// The message in a counts mailbox: a number of rows, and what peers must know of the sender's call.
-struct CountMessage {
-  static constexpr std::uint32_t kRows = (1U << 24) - 1;
-  static constexpr std::uint32_t kWideIds = 1U << 24;
-  // A rank with no tokens sets neither.
-  static constexpr std::uint32_t kWeights = 1U << 25;
-  static constexpr std::uint32_t kNoWeights = 1U << 26;
-  static_assert(kMaxTokens <= kRows);
+/// The choices that are made before a kernel is compiled, as each would cost the others registers.
+struct DispatchKind {
+  bool by_expert;
+  RowPath path;
+  bool quantizes;
 };
 
+template <bool kByExpert>
 struct DispatchShared {
-  Plan plan;
+  union {
+    Plan<kByExpert> plan;
+    Arrivals arrivals;
+  };
   SendLists lists;
-  std::uint32_t received_rows;
+  PeerTerms peers;
+  Totals totals;
 };
 
-template <RowPath kPath>
+template <DispatchKind kKind>
 class Dispatch {
  public:
-  WW_DEVICE Dispatch(const DispatchArguments& arguments, DispatchShared& shared)
+  static constexpr bool kByExpert = kKind.by_expert;
+
+  WW_DEVICE Dispatch(const DispatchArguments& arguments, DispatchShared<kByExpert>& shared)
       : arguments_(arguments),
         shared_(shared),
         workspace_(arguments.site),
-        planner_(workspace_, shared.plan, ids(), arguments.tokens),
-        parts_(Span::share_of(arguments.tokens * parts_per_token())),
-        before_(workspace_.state().last_dispatch),
-        local_experts_(workspace_.state().local_experts) {}
+        table_(*workspace_.table.header),
+        epoch_(workspace_.state().dispatch_epoch + (arguments.halves.send ? 1 : 0)),
+        mover_(arguments.staging_bytes) {}
 
   WW_DEVICE void run() {
-    // The flag loads while the ids do.
-    const bool healthy = !workspace_.comm.failed();
-    if (block_.index() == 0) clear_expert_tally(workspace_);
-    clear_counts();
-    bool ok = planner_.count_rows(parts_.begin / parts_per_token(), operation()) && block_.all(healthy);
-    if (ok && block_.index() == 0) post_counts();
-    ok = ok && await_counts();
-    if (ok) {
-      send_rows();
-      blank_unused_rows();
+    Progress progress = arguments_.halves.send ? send() : resume();
+    if (arguments_.halves.receive && (progress.closes || arguments_.arranges)) {
+      progress.ok = progress.ok && await_rows(progress);
+      if (progress.ok) receive(progress);
     }
-    const Block::Departure departure = block_.depart(&workspace_.state().blocks_finished, ok);
-    if (!departure.last) return;
-
-    if (departure.all_ok) announce_rows();
-    ok = departure.all_ok && await_rows();
-    if (!ok) {
-      leave_empty();
-    } else if (Warp{}.index() == 0) {
-      total_expert_counts(workspace_, local_experts_);
-    }
-    if (block_.rank() == 0) record_round(ok ? static_cast<std::int32_t>(shared_.received_rows) : 0);
+    if (progress.closes && !progress.ok) leave_empty();
   }
 
  private:
+  struct Progress {
+    bool ok;
+    bool closes;  ///< One block does what is left when all rows have been sent.
+    int rows;     ///< In use on this rank.
+    std::uint32_t replayed_tag;
+  };
+
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
-  WW_DEVICE const Layout& layout() const { return workspace_.layout; }
-  WW_DEVICE Ids ids() const { return {arguments_.ids, arguments_.id_bytes}; }
-  WW_DEVICE std::uint64_t epoch() const { return before_.epoch + 1; }
-  WW_DEVICE Operation operation() const { return {"dispatch", epoch()}; }
-  WW_DEVICE int parts_per_token() const { return arguments_.cut.parts; }
+  WW_DEVICE const BufferOffsets& arrays() const { return workspace_.arrays; }
+  WW_DEVICE Operation operation() const { return {"dispatch", epoch_}; }
+  WW_DEVICE RoutingHeader& header() const { return *workspace_.mine<RoutingHeader>(arrays().routing); }
 
-  WW_DEVICE std::uint32_t replayed_tag() const { return arguments_.replayed != nullptr ? arguments_.replayed->tag : 0; }
-
-  WW_DEVICE std::uint32_t call_flags() const {
-    const std::uint32_t weights = arguments_.weights != nullptr ? CountMessage::kWeights : CountMessage::kNoWeights;
-    return (arguments_.received_id_bytes == 8 ? CountMessage::kWideIds : 0) | (arguments_.tokens > 0 ? weights : 0);
+  WW_DEVICE Progress send() {
+    Planner<kByExpert> planner(workspace_, shared_.plan, {arguments_.ids, arguments_.id_bytes}, arguments_.tokens);
+    const Span parts = Span::share_of(arguments_.tokens * arguments_.cut.parts);
+    // These load while the ids do.
+    const bool healthy = !workspace_.comm.failed();
+    const std::uint64_t pending = workspace_.state().pending;
+    const Contents before = workspace_.state().contents;
+    const std::uint32_t replayed_tag = arguments_.replayed != nullptr ? arguments_.replayed->tag : 0;
+    bool ok = may_use_window(workspace_, operation()) &&
+              planner.count_rows(parts.begin / arguments_.cut.parts, operation()) &&
+              block_.all(healthy && is_in_turn(workspace_, operation(), pending, 0) && replay_fits()) &&
+              exchange_counts(parts);
+    if (ok) {
+      if (!arguments_.halves.receive) let_next_kernel_start();
+      send_rows(planner, parts);
+      if (!kByExpert) blank_unused_ids(before);
+    }
+    const Block::Departure departure = block_.depart(&workspace_.state().blocks_finished, ok);
+    if (departure.last) ok = departure.all_ok;
+    const Progress progress{ok, departure.last, ok ? shared_.totals.count : 0, replayed_tag};
+    if (departure.last) announce_rows(progress);
+    return progress;
   }
 
-  WW_DEVICE void clear_counts() {
-    for_each(block_, shape().ranks, [&](int rank) { shared_.plan.first_row[rank] = 0; });
-    if (block_.rank() == 0) shared_.received_rows = 0;
-  }
-
-  /// Tells every rank how many rows go to each. The stream has finished with the last dispatch's rows by now, so this
-  /// is also the credit to overwrite them. To this rank's other blocks it says that the tally has been cleared.
-  WW_DEVICE void post_counts() const {
-    const int ranks = shape().ranks;
-    for_each(block_, ranks * ranks, [&](int i) {
-      const int destination = i % ranks;
-      workspace_.at<Mailbox>(i / ranks, layout().control.counts, workspace_.comm.rank() * ranks + destination)
-          ->post(epoch(), shared_.plan.rows[destination] | call_flags());
-    });
-  }
-
-  /// Lower ranks' rows come first on each destination, which makes the rows dense and their order fixed.
-  WW_DEVICE bool await_counts() {
-    const int ranks = shape().ranks;
-    const int me = workspace_.comm.rank();
-    bool ok = true;
-    for_each(block_, ranks * ranks, [&](int i) {
-      const int source = i / ranks;
-      const int destination = i % ranks;
-      if (!ok || (source >= me && destination != me)) return;
-      const Post post = workspace_.comm.wait_post(*workspace_.mine<Mailbox>(layout().control.counts, i), source,
-                                                  epoch(), operation());
-      ok = post.arrived && agrees_on_weights(source, post.message);
-      const std::uint32_t rows = post.message & CountMessage::kRows;
-      if (source < me) shared_add(&shared_.plan.first_row[destination], rows);
-      if (destination == me) {
-        shared_add(&shared_.received_rows, rows);
-        // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): it supposes that `source` can be negative.
-        shared_.lists.id_bytes[source] = (post.message & CountMessage::kWideIds) != 0 ? 8 : 4;
-      }
-    });
-    return block_.all(ok);
-  }
-
-  WW_DEVICE bool agrees_on_weights(int source, std::uint32_t message) const {
-    constexpr std::uint32_t kBoth = CountMessage::kWeights | CountMessage::kNoWeights;
-    if (((message | call_flags()) & kBoth) != kBoth) return true;
-    const int me = workspace_.comm.rank();
-    const bool mine = arguments_.weights != nullptr;
-    workspace_.comm.fail(operation(), "the ranks disagree: rank {} passed weights, and rank {} did not",
-                         mine ? me : source, mine ? source : me);
+  WW_DEVICE bool replay_fits() const {
+    if (arguments_.replayed == nullptr || arguments_.replayed->placement == table_.placement) return true;
+    if (block_.rank() == 0) {
+      workspace_.comm.fail(
+          operation(), "this routing was saved under other expert_ranks than the exchange has now. Dispatch by ids");
+    }
     return false;
   }
 
-  WW_DEVICE void send_rows() {
+  WW_DEVICE bool exchange_counts(Span parts) const {
+    const Terms terms(arguments_, table_.placement, operation());
+    const Counts<kByExpert> counts(arguments_, shared_.plan, shared_.totals, operation());
+    if (block_.index() == 0) {
+      counts.post();
+      terms.post();
+      block_.sync();
+    }
+    prefetch_rows(parts);
+    if (!block_.all(counts.await(terms.await(shared_.peers))) || !counts.fit(shared_.peers)) return false;
+    if (block_.index() == 0) counts.close_groups(table_);
+    return true;
+  }
+
+  /// The block's first rows load while it waits.
+  WW_DEVICE void prefetch_rows(Span parts) const {
+    const std::size_t begin = static_cast<std::size_t>(parts.begin / arguments_.cut.parts) * shape().input_bytes;
+    const std::size_t end = static_cast<std::size_t>((parts.end - 1) / arguments_.cut.parts + 1) * shape().input_bytes;
+    const std::size_t at = begin + Carver::kLineBytes * block_.rank();
+    if (parts.begin < parts.end && at < end) prefetch(arguments_.x + at);
+  }
+
+  WW_DEVICE void send_rows(Planner<kByExpert>& planner, Span parts) {
     const Warp warp;
-    TokenSender<kPath> sender(workspace_, arguments_, shared_.lists);
-    const int tile_parts = kTileTokens * parts_per_token();
+    const Cut& cut = arguments_.cut;
+    TokenSender<kByExpert, kKind.path> sender(arguments_, shared_.lists, mover_);
+    mover_.begin();
     WW_NO_UNROLL
-    for (int begin = parts_.begin; begin < parts_.end;) {
-      const int tile = begin / tile_parts;
-      const int end = lesser(parts_.end, (tile + 1) * tile_parts);
-      planner_.visit(tile, begin == parts_.begin, operation());
+    for (int begin = parts.begin; begin < parts.end;) {
+      const int end =
+          lesser(parts.end, planner.visit(begin / cut.parts, begin == parts.begin, operation()) * cut.parts);
       WW_NO_UNROLL
       for (int part = begin + warp.index(); part < end; part += warp.count()) {
-        const int token = part / parts_per_token();
-        sender.send(token, part - token * parts_per_token(), planner_.routes_of(token, sender.routes()));
+        const int token = part / cut.parts;
+        send_part(sender, token, part - token * cut.parts, planner.routes_of(token, sender.routes()));
+        warp.sync();
       }
       begin = end;
     }
-    sender.finish();
+    mover_.finish();
   }
 
-  WW_DEVICE void announce_rows() const {
-    send_expert_tally(workspace_);
-    block_.sync();
-    workspace_.post_to_all(layout().control.rows_sent, epoch(), replayed_tag());
-  }
-
-  WW_DEVICE bool await_rows() const {
-    return workspace_.await_all(layout().control.rows_sent, epoch(), operation(), [&](int source, Post post) {
-      if (post.message == replayed_tag()) return true;
-      workspace_.comm.fail(operation(), "the ranks disagree: rank {} and this rank did not pass the same saved routing",
-                           source);
-      return false;
-    });
+  /// After the pieces of its row, a token has one or two parts for its side bytes and its description.
+  WW_DEVICE void send_part(TokenSender<kByExpert, kKind.path>& sender, int token, int part, int route_count) const {
+    const Cut& cut = arguments_.cut;
+    const bool goes = sender.take(token, route_count);
+    if (goes && part < cut.pieces) {
+      if constexpr (kKind.quantizes) {
+        sender.quantize_piece(part);
+      } else {
+        sender.copy_piece(part);
+      }
+    }
+    if (goes && part == cut.pieces) sender.copy_side_bytes();
+    if (part + 1 != cut.parts) return;
+    if constexpr (kByExpert) {
+      describe_to_experts(arguments_, shared_.plan, token, sender.routes());
+    } else {
+      describe_to_ranks(arguments_, shared_.peers, token, sender.routes(), route_count);
+    }
+    sender.count_rows();
   }
 
   /// Only rows that the last dispatch used can need it, so a small batch does not pay for a large capacity.
-  WW_DEVICE void blank_unused_rows() const {
-    const int dirty = before_.id_bytes == arguments_.received_id_bytes ? before_.rows : shape().capacity;
-    const auto used = static_cast<int>(shared_.received_rows);
+  WW_DEVICE void blank_unused_ids(Contents before) const {
+    const bool known = before.id_bytes == arguments_.received_id_bytes && is_laid_out(workspace_);
+    const int dirty = known ? before.rows : shape().rows;
+    const int used = shared_.totals.count;
     if (dirty <= used) return;
     const Span rows = Span::share_of(dirty - used);
-    blank_rows({used + rows.begin, used + rows.end});
+    blank_ids({used + rows.begin, used + rows.end});
   }
 
-  WW_DEVICE void blank_rows(Span rows) const {
+  WW_DEVICE void blank_ids(Span rows) const {
     const auto top_k = static_cast<std::size_t>(shape().top_k);
     WW_NO_UNROLL
     for (std::size_t slot = rows.begin * top_k + block_.rank(); slot < rows.end * top_k; slot += block_.size()) {
@@ -175,36 +178,96 @@ class Dispatch {
     }
   }
 
-  /// After a failure, what follows in the stream finds nothing to do.
-  WW_DEVICE void leave_empty() const {
-    blank_rows({0, shape().capacity});
-    for_each(block_, local_experts_ + 1, [&](int i) {
-      if (i < local_experts_) *workspace_.mine<std::int32_t>(layout().expert_counts, i) = 0;
-      *workspace_.mine<std::int32_t>(layout().expert_offsets, i) = 0;
+  WW_DEVICE void announce_rows(const Progress& progress) const {
+    if constexpr (!kByExpert) {
+      if (owns_table(workspace_)) send_expert_tally(workspace_, progress.ok);
+      block_.sync();
+    }
+    if (progress.ok) workspace_.post_to_all(workspace_.control.rows_sent, epoch_, progress.replayed_tag);
+    // The first warp waits for the peers next.
+    if (Warp{}.index() + 1 != Warp{}.count()) return;
+    if (Warp{}.rank() == 0) record_round(progress);
+    if (!kByExpert || !progress.ok || progress.replayed_tag != 0) return;
+    for_each(Warp{}, table_.local_experts, [&](int i) {
+      device_add(workspace_.table.totals + i,
+                 std::uint64_t{*workspace_.mine<std::uint32_t>(arrays().expert_counts, i)});
     });
   }
 
-  WW_DEVICE void record_round(std::int32_t rows) const {
-    workspace_.state().last_dispatch = LastDispatch{epoch(), rows, arguments_.received_id_bytes};
-    const std::uint32_t new_tag = (static_cast<std::uint32_t>(epoch()) + arguments_.exchange_number) * 2 + 1;
-    const std::uint32_t tag = arguments_.replayed != nullptr ? replayed_tag() : new_tag;
-    *workspace_.mine<RoutingHeader>(layout().routing) = RoutingHeader{arguments_.serial, tag, rows};
+  WW_DEVICE void record_round(const Progress& progress) const {
+    claim_window(workspace_);
+    State& state = workspace_.state();
+    state.dispatch_epoch = epoch_;
+    state.pending = arguments_.halves.receive ? 0 : arguments_.serial;
+    state.contents = {arguments_.serial, progress.rows, arguments_.received_id_bytes};
+    state.replayed_tag = progress.replayed_tag;
+    if (!progress.ok) return;
+    const std::uint32_t new_tag = (static_cast<std::uint32_t>(epoch_) + workspace_.site.salt) * 2 + 1;
+    header() = {.serial = 0,
+                .tag = progress.replayed_tag != 0 ? progress.replayed_tag : new_tag,
+                .spacing = static_cast<std::uint32_t>(shape().padded() ? arguments_.capacity : shape().alignment),
+                .count = progress.rows,
+                .extent = shared_.totals.extent,
+                .groups = kByExpert ? table_.local_experts : 1,
+                .placement = table_.placement};
+  }
+
+  /// Only block 0 looks at `pending`, since it clears it.
+  WW_DEVICE Progress resume() const {
+    State& state = workspace_.state();
+    const bool closes = block_.index() == 0;
+    const Contents contents = state.contents;
+    const std::uint64_t pending = closes ? state.pending : contents.serial;
+    const std::uint32_t replayed_tag = state.replayed_tag;
+    const bool ok =
+        block_.all(!workspace_.comm.failed() && is_in_turn(workspace_, operation(), pending, arguments_.serial));
+    if (ok && closes && block_.rank() == 0) state.pending = 0;
+    return {ok, closes, contents.rows, replayed_tag};
+  }
+
+  WW_DEVICE bool await_rows(const Progress& progress) const {
+    return workspace_.await_all(
+        workspace_.control.rows_sent, epoch_, operation(), progress.closes, [&](int source, Post post) {
+          if (post.message == progress.replayed_tag) return true;
+          workspace_.comm.fail(operation(),
+                               "the ranks disagree: rank {} and this rank did not pass the same saved routing", source);
+          return false;
+        });
+  }
+
+  WW_DEVICE void receive(const Progress& progress) {
+    // No sooner, or the next kernel's blocks could take SMs that a peer on this GPU needs for this call.
+    let_next_kernel_start();
+    if (!kByExpert && progress.closes && Warp{}.index() == 0)
+      total_expert_counts(workspace_, table_, progress.replayed_tag == 0);
+    if (arguments_.arranges)
+      Arranger<kByExpert, kKind.path>(arguments_, shared_.arrivals, mover_).run(progress.rows, table_);
+  }
+
+  /// After a failure, what follows in the stream finds nothing to do.
+  WW_DEVICE void leave_empty() const {
+    block_.sync();
+    if (block_.rank() == 0) header() = {};
+    if (!kByExpert) blank_ids({0, shape().rows});
+    for_each(block_, shape().most_experts + 1, [&](int i) {
+      if (i < shape().most_experts) *workspace_.mine<std::int32_t>(arrays().expert_counts, i) = 0;
+      *workspace_.mine<std::int32_t>(arrays().expert_offsets, i) = 0;
+    });
   }
 
   const DispatchArguments& arguments_;
-  DispatchShared& shared_;
+  DispatchShared<kByExpert>& shared_;
   const Block block_{};
   const Workspace workspace_;
-  Planner planner_;
-  const Span parts_;  ///< This block's share of all tokens' parts.
-  const LastDispatch before_;
-  const int local_experts_;
+  const TableHeader table_;
+  const std::uint64_t epoch_;
+  RowMover<kKind.path> mover_;
 };
 
-template <RowPath kPath>
+template <DispatchKind kKind>
 WW_DEVICE void dispatch_rows(const DispatchArguments& arguments) {
-  WW_SHARED DispatchShared shared;
-  Dispatch<kPath>(arguments, shared).run();
+  WW_SHARED DispatchShared<kKind.by_expert> shared;
+  Dispatch<kKind>(arguments, shared).run();
 }
 
 }  // namespace WW_TARGET

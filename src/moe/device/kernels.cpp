@@ -1,6 +1,6 @@
 // The exchange's entry points. This file is compiled for every target.
 #include "backend/program.hpp"
-#include "moe/device/combine.hpp"
+#include "moe/device/combine_kinds.hpp"
 #include "moe/device/dispatch.hpp"
 
 using namespace warpwire;
@@ -13,22 +13,28 @@ using namespace warpwire::detail::moe;
     __VA_ARGS__(arguments);                                      \
   }
 
-#define WW_MOE_KERNELS(path)                                                              \
-  WW_MOE_KERNEL(dispatch_##path, DispatchArguments, dispatch_rows<RowPath::path>)         \
-  WW_MOE_KERNEL(combine_f32_##path, CombineArguments, combine_rows<float, RowPath::path>) \
-  WW_MOE_KERNEL(combine_f16_##path, CombineArguments, combine_rows<Half, RowPath::path>)  \
-  WW_MOE_KERNEL(combine_bf16_##path, CombineArguments, combine_rows<Bfloat16, RowPath::path>)
+#define WW_MOE_KERNELS(way, path, quantized)                                                                   \
+  WW_MOE_KERNEL(dispatch_tokens_##way, DispatchArguments, dispatch_rows<DispatchKind{false, path, quantized}>) \
+  WW_MOE_KERNEL(dispatch_experts_##way, DispatchArguments, dispatch_rows<DispatchKind{true, path, quantized}>) \
+  WW_MOE_KERNEL(combine_f32_##way, CombineArguments, combine_rows<float, path, quantized>)                     \
+  WW_MOE_KERNEL(combine_f16_##way, CombineArguments, combine_rows<Half, path, quantized>)                      \
+  WW_MOE_KERNEL(combine_bf16_##way, CombineArguments, combine_rows<Bfloat16, path, quantized>)
 
-#define WW_MOE_ENTRIES(path) \
-  WW_ENTRY(dispatch_##path), WW_ENTRY(combine_f32_##path), WW_ENTRY(combine_f16_##path), WW_ENTRY(combine_bf16_##path)
+#define WW_MOE_ENTRIES(way)                                                                       \
+  WW_ENTRY(dispatch_tokens_##way), WW_ENTRY(dispatch_experts_##way), WW_ENTRY(combine_f32_##way), \
+      WW_ENTRY(combine_f16_##way), WW_ENTRY(combine_bf16_##way)
 
 WW_MOE_KERNEL(combine_weights, CombineArguments, combine_slots)
 WW_MOE_KERNEL(save_routing, SaveArguments, save_dispatch)
-WW_MOE_KERNELS(vector)
+WW_MOE_KERNELS(vector, RowPath::vector, false)
+WW_MOE_KERNELS(quantized, RowPath::vector, true)
+
+#define WW_MOE_COMMON_ENTRIES \
+  WW_ENTRY(combine_weights), WW_ENTRY(save_routing), WW_MOE_ENTRIES(vector), WW_MOE_ENTRIES(quantized)
 
 #if defined(WW_HAS_BULK_ROWS)
-WW_MOE_KERNELS(bulk)
-WW_PROGRAM(WW_ENTRY(combine_weights), WW_ENTRY(save_routing), WW_MOE_ENTRIES(vector), WW_MOE_ENTRIES(bulk))
+WW_MOE_KERNELS(bulk, RowPath::bulk, false)
+WW_PROGRAM(WW_MOE_COMMON_ENTRIES, WW_MOE_ENTRIES(bulk))
 #else
-WW_PROGRAM(WW_ENTRY(combine_weights), WW_ENTRY(save_routing), WW_MOE_ENTRIES(vector))
+WW_PROGRAM(WW_MOE_COMMON_ENTRIES)
 #endif

@@ -27,12 +27,18 @@ struct Span {
   }
 };
 
-/// The workspaces of all ranks, as one rank's kernel sees them. Keep it by value: an object that holds a reference
-/// to its own member is put in a GPU's local memory, and not in registers.
+/// One buffer on all ranks, as one rank's kernel sees it. Keep it by value: an object that holds a reference to its
+/// own member is put in a GPU's local memory, and not in registers.
 class Workspace {
  public:
-  WW_DEVICE explicit Workspace(const Site& site)
-      : comm(site.comm), shape(site.shape), layout(site.layout), window_(site.workspace) {}
+  WW_DEVICE explicit Workspace(const Site& where)
+      : comm(where.comm),
+        site(where),
+        shape(where.shape),
+        control(where.control),
+        arrays(where.arrays),
+        table(where.table),
+        window_(where.window) {}
 
   /// Element `index` of the array at `offset` on a rank.
   template <class T>
@@ -44,36 +50,66 @@ class Workspace {
     return window_.local<T>(offset) + index;
   }
 
-  WW_DEVICE State& state() const { return *mine<State>(layout.control.state); }
+  WW_DEVICE State& state() const { return *mine<State>(control.state); }
 
   /// Posts to this rank's mailbox on every rank. What the block did before its last sync goes with it.
   WW_DEVICE void post_to_all(std::size_t mailboxes, std::uint64_t epoch, std::uint32_t message = 0) const {
     for_each(Block{}, shape.ranks, [&](int peer) { at<Mailbox>(peer, mailboxes, comm.rank())->post(epoch, message); });
   }
 
+  /// For a post that speaks only of earlier kernels. On a GPU the fence between kernels stands in for its release.
+  WW_DEVICE static void post_credit(Mailbox* mailbox, std::uint64_t epoch, std::uint32_t message) {
+    kKernelsAreFenced ? mailbox->post_alone(epoch, message) : mailbox->post(epoch, message);
+  }
+
+  /// Of the threads that wait for the same thing, one is `counted`.
+  WW_DEVICE Post await(const Mailbox& mailbox, int source, std::uint64_t epoch, Operation operation,
+                       bool counted) const {
+    const bool timed = table.counters != nullptr && counted;
+    const std::uint64_t start_ns = timed ? now_ns() : 0;
+    const Post post = comm.wait_post(mailbox, source, epoch, operation);
+    if (timed) device_add(&table.counters[source].wait_ns, now_ns() - start_ns);
+    return post;
+  }
+
   /// Waits for every rank's post, and gives each to `accept(source, post)`, which may refuse it.
   template <class Accept>
-  WW_DEVICE bool await_all(std::size_t mailboxes, std::uint64_t epoch, Operation operation, Accept accept) const {
+  WW_DEVICE bool await_all(std::size_t mailboxes, std::uint64_t epoch, Operation operation, bool counted,
+                           Accept accept) const {
     const Block block;
     bool ok = true;
     for_each(block, shape.ranks, [&](int source) {
       if (!ok) return;
-      const Post post = comm.wait_post(*mine<Mailbox>(mailboxes, source), source, epoch, operation);
+      const Post post = await(*mine<Mailbox>(mailboxes, source), source, epoch, operation, counted);
       ok = post.arrived && accept(source, post);
     });
     return block.all(ok);
   }
-  WW_DEVICE bool await_all(std::size_t mailboxes, std::uint64_t epoch, Operation operation) const {
-    return await_all(mailboxes, epoch, operation, [](int, Post) { return true; });
-  }
 
   const DeviceComm comm;
+  const Site& site;
   const Shape& shape;
-  const Layout& layout;
+  const ControlOffsets& control;
+  const BufferOffsets& arrays;
+  const Table& table;
 
  private:
   DeviceWindow window_;
 };
+
+/// Whether the buffer is between the halves of just the call that is `expected`, which is 0 for none.
+WW_DEVICE bool is_in_turn(const Workspace& workspace, Operation operation, std::uint64_t pending,
+                          std::uint64_t expected) {
+  if (pending == expected) return true;
+  if (Block{}.rank() != 0) return false;
+  workspace.comm.fail(operation,
+                      expected == 0
+                          ? "buffer {} is between the halves of another call. Make that call's receive half first, or "
+                            "use another buffer"
+                          : "this handle is not of the last send half on buffer {}, or has been received already",
+                      workspace.site.buffer);
+  return false;
+}
 
 }  // namespace WW_TARGET
 }  // namespace warpwire::detail::moe

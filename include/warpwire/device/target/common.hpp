@@ -18,7 +18,7 @@ enum class RowPath {
 /// A hint for the cache.
 enum class Reuse { likely, unlikely };
 
-/// The most rows that one call of a RowMover writes, or a bulk one reads.
+/// The most rows that one call of a RowMover writes.
 inline constexpr int kMaxRowFanOut = 32;
 
 // Storage types of the elements that rows are summed in, beside float.

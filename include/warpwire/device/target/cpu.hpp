@@ -3,6 +3,7 @@
 
 #define WW_TARGET cpu_target
 #define WW_TARGET_ROWS_HEADER "warpwire/device/target/cpu_rows.hpp"
+#define WW_TARGET_QUANTIZE_HEADER "warpwire/device/target/cpu_quantize.hpp"
 
 #include "warpwire/device/target/host.hpp"
 

@@ -19,7 +19,7 @@ enum class Isa { portable, avx2, avx512 };
 inline Isa best_isa() {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512bw")) return Isa::avx512;
-  if (__builtin_cpu_supports("avx2")) return Isa::avx2;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Isa::avx2;
 #endif
   return Isa::portable;
 }
@@ -51,15 +51,20 @@ class Rows {
   }
 
   template <class T>
-  void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
+  void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
+           const float* weights = nullptr) {
     constexpr std::size_t kBatch = 64;  // Elements; short loops over a batch are ones that compilers vectorise.
     const std::size_t elements = bytes / sizeof(T);
-    for (std::size_t at = sum_vectors<T>(from, count, to, bytes) / sizeof(T); at < elements; at += kBatch) {
+    for (std::size_t at = sum_vectors<T>(from, weights, count, to, bytes) / sizeof(T); at < elements; at += kBatch) {
       const std::size_t batch = std::min(kBatch, elements - at);
       float sums[kBatch] = {};
       for (int row = 0; row < count; ++row) {
         const T* values = reinterpret_cast<const T*>(from[row]) + at;
-        for (std::size_t i = 0; i < batch; ++i) sums[i] += widen(values[i]);
+        if (weights == nullptr) {
+          for (std::size_t i = 0; i < batch; ++i) sums[i] += widen(values[i]);
+        } else {
+          for (std::size_t i = 0; i < batch; ++i) sums[i] = multiply_add(weights[row], widen(values[i]), sums[i]);
+        }
       }
       for (std::size_t i = 0; i < batch; ++i) reinterpret_cast<T*>(to)[at + i] = narrow<T>(sums[i]);
     }
@@ -86,16 +91,17 @@ class Rows {
   }
 
   template <class T>
-  std::size_t sum_vectors(const std::byte* const* from, int count, std::byte* to, std::size_t bytes) const {
+  std::size_t sum_vectors(const std::byte* const* from, const float* weights, int count, std::byte* to,
+                          std::size_t bytes) const {
     const bool stream = kStream && bytes_to_next_line(to) == 0;
-    if (isa_ == Isa::avx512) return detail::x86::avx512::sum<T>(from, count, to, bytes, stream);
-    return isa_ == Isa::avx2 ? detail::x86::avx2::sum<T>(from, count, to, bytes, stream) : 0;
+    if (isa_ == Isa::avx512) return detail::x86::avx512::sum<T>(from, weights, count, to, bytes, stream);
+    return isa_ == Isa::avx2 ? detail::x86::avx2::sum<T>(from, weights, count, to, bytes, stream) : 0;
   }
 #else
   static std::size_t stream_copy(const std::byte*, std::byte*, std::size_t) { return 0; }
 
   template <class T>
-  static std::size_t sum_vectors(const std::byte* const*, int, std::byte*, std::size_t) {
+  static std::size_t sum_vectors(const std::byte* const*, const float*, int, std::byte*, std::size_t) {
     return 0;
   }
 #endif

@@ -12,6 +12,7 @@
 
 #define WW_TARGET cuda_target
 #define WW_TARGET_ROWS_HEADER "warpwire/device/target/cuda_rows.hpp"
+#define WW_TARGET_QUANTIZE_HEADER "warpwire/device/target/lane_quantize.hpp"
 #define WW_KERNEL __global__
 #define WW_DEVICE __device__ __forceinline__
 #define WW_DEVICE_COLD __device__ __noinline__ inline
@@ -115,7 +116,10 @@ WW_DEVICE std::uint64_t load_sum_acquire(const std::uint64_t* pair) {
 }
 
 WW_DEVICE void device_add(std::uint32_t* word, std::uint32_t value) { atomicAdd(word, value); }
-WW_DEVICE void shared_add(std::uint32_t* word, std::uint32_t value) { atomicAdd(word, value); }
+WW_DEVICE void device_add(std::uint64_t* word, std::uint64_t value) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(word), value);
+}
+WW_DEVICE std::uint32_t shared_add(std::uint32_t* word, std::uint32_t value) { return atomicAdd(word, value); }
 WW_DEVICE void shared_or(std::uint32_t* word, std::uint32_t bits) { atomicOr(word, bits); }
 
 WW_DEVICE int popcount(std::uint64_t bits) { return __popcll(bits); }
@@ -164,6 +168,8 @@ WW_DEVICE void store16(std::byte* to, Bytes16 bytes) {
 
 WW_DEVICE std::uint32_t load_constant(const std::uint32_t* word) { return __ldg(word); }
 
+WW_DEVICE void prefetch(const std::byte* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
+
 WW_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -178,6 +184,8 @@ WW_DEVICE void let_next_kernel_start() {
 
 WW_DEVICE float float_from_bits(std::uint32_t bits) { return __uint_as_float(bits); }
 WW_DEVICE std::uint32_t bits_of(float value) { return __float_as_uint(value); }
+
+WW_DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 
 WW_DEVICE float widen(float value) { return value; }
 WW_DEVICE float widen(Bfloat16 value) { return float_from_bits(std::uint32_t{value.bits} << 16); }
@@ -206,6 +214,23 @@ WW_DEVICE T narrow(float value) {
     return {static_cast<std::uint16_t>(narrow_pair<T>(value, 0))};
   }
 }
+
+#if __CUDA_ARCH__ >= 890
+#define WW_HAS_FP8 1
+
+WW_DEVICE std::uint32_t narrow_e4m3_pair(float first, float second) {
+  std::uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+
+WW_DEVICE void widen_e4m3_pair(std::uint32_t pair, float& first, float& second) {
+  std::uint32_t halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<std::uint16_t>(pair)));
+  first = widen(Half{static_cast<std::uint16_t>(halves)});
+  second = widen(Half{static_cast<std::uint16_t>(halves >> 16)});
+}
+#endif
 
 template <class... Parameters>
 detail::KernelEntry entry_of(void (*kernel)(Parameters...)) {

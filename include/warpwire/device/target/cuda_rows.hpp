@@ -51,9 +51,10 @@ class BulkRows : LaneRows {
   }
 
   template <class T>
-  WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
-    if (misalignment(to, from, count, bytes) != 0 || count == 0 || stage_bytes_ == 0)
-      return LaneRows::sum<T>(from, count, to, bytes);
+  WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
+                     const float* weights) {
+    if (misalignment(to, from, count, bytes) != 0 || count == 0 || count > kWarpSize || stage_bytes_ == 0)
+      return LaneRows::sum<T>(from, count, to, bytes, weights);
     const std::uint32_t share = stage_bytes_ / count;
     const std::uint32_t step = share >= kWarpBytes ? share / kWarpBytes * kWarpBytes : share / 16 * 16;
     for (std::uint32_t at = 0; at < bytes; at += step) {
@@ -63,7 +64,12 @@ class BulkRows : LaneRows {
       await_fetches();
       for (std::uint32_t i = lane() * 16; i < chunk; i += kWarpBytes) {
         VectorSum<T> sum;
-        for (int row = 0; row < count; ++row) sum.add(*reinterpret_cast<const Bytes16*>(stage_ + row * step + i));
+        const auto staged = [&](int row) { return *reinterpret_cast<const Bytes16*>(stage_ + row * step + i); };
+        if (weights == nullptr) {
+          for (int row = 0; row < count; ++row) sum.add(staged(row));
+        } else {
+          for (int row = 0; row < count; ++row) sum.add(staged(row), weights[row]);
+        }
         store16(to + at + i, sum.rounded());
       }
       sync_warp();

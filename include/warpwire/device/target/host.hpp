@@ -81,9 +81,13 @@ inline std::uint64_t load_sum_acquire(const std::uint64_t* pair) {
 
 // NOLINTNEXTLINE(readability-non-const-parameter)
 inline void device_add(std::uint32_t* word, std::uint32_t value) { __atomic_fetch_add(word, value, __ATOMIC_RELAXED); }
+// NOLINTNEXTLINE(readability-non-const-parameter)
+inline void device_add(std::uint64_t* word, std::uint64_t value) { __atomic_fetch_add(word, value, __ATOMIC_RELAXED); }
 
 // Atomic among a block's threads, on WW_SHARED memory. Here a block never leaves one CPU thread.
-inline void shared_add(std::uint32_t* word, std::uint32_t value) { *word += value; }
+inline std::uint32_t shared_add(std::uint32_t* word, std::uint32_t value) {
+  return std::exchange(*word, *word + value);
+}
 inline void shared_or(std::uint32_t* word, std::uint32_t bits) { *word |= bits; }
 
 inline int popcount(std::uint64_t bits) { return std::popcount(bits); }
@@ -129,10 +133,16 @@ void store16(std::byte* to, Bytes16 value) {
 /// Of a word that nothing writes while the kernel runs.
 inline std::uint32_t load_constant(const std::uint32_t* word) { return *word; }
 
+/// A hint that the line will soon be read.
+inline void prefetch(const std::byte* /*line*/) {}
+
 /// A kernel that is launched to start early calls this before it touches memory.
 inline void await_previous_kernel() {}
 /// Once each block has called it, such a kernel may take its place on the device.
 inline void let_next_kernel_start() {}
+
+/// a * b + c, rounded once.
+inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 
 inline float widen(float value) { return value; }
 inline float widen(Bfloat16 value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16); }

@@ -14,19 +14,10 @@ template <class T>
 class VectorSum {
  public:
   WW_DEVICE void add(Bytes16 value) {
-    WW_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const std::uint32_t word = value.words[i];
-      if constexpr (std::is_same_v<T, float>) {
-        sums_[i] += float_from_bits(word);
-      } else if constexpr (std::is_same_v<T, Bfloat16>) {
-        sums_[i] += float_from_bits(word << 16);
-        sums_[i + 4] += float_from_bits(word & 0xffff0000);
-      } else {
-        sums_[i] += widen(T{static_cast<std::uint16_t>(word)});
-        sums_[i + 4] += widen(T{static_cast<std::uint16_t>(word >> 16)});
-      }
-    }
+    for_each_element(value, [](float& sum, float element) { sum += element; });
+  }
+  WW_DEVICE void add(Bytes16 value, float weight) {
+    for_each_element(value, [weight](float& sum, float element) { sum = multiply_add(weight, element, sum); });
   }
 
   WW_DEVICE Bytes16 rounded() const {
@@ -43,6 +34,23 @@ class VectorSum {
   }
 
  private:
+  template <class Add>
+  WW_DEVICE void for_each_element(Bytes16 value, Add add) {
+    WW_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const std::uint32_t word = value.words[i];
+      if constexpr (std::is_same_v<T, float>) {
+        add(sums_[i], float_from_bits(word));
+      } else if constexpr (std::is_same_v<T, Bfloat16>) {
+        add(sums_[i], float_from_bits(word << 16));
+        add(sums_[i + 4], float_from_bits(word & 0xffff0000));
+      } else {
+        add(sums_[i], widen(T{static_cast<std::uint16_t>(word)}));
+        add(sums_[i + 4], widen(T{static_cast<std::uint16_t>(word >> 16)}));
+      }
+    }
+  }
+
   float sums_[16 / sizeof(T)] = {};
 };
 
@@ -65,13 +73,14 @@ class LaneRows {
   }
 
   template <class T>
-  WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes) {
-    sum_into<T>(from, count, bytes, misalignment(to, from, count, bytes), [&](auto write) { write(to); });
+  WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
+                     const float* weights) {
+    sum_into<T>(from, weights, count, bytes, misalignment(to, from, count, bytes), [&](auto write) { write(to); });
   }
 
   template <class T>
   WW_DEVICE void sum_in_place(std::byte* const* rows, int count, std::uint32_t bytes) {
-    sum_into<T>(rows, count, bytes, misalignment(nullptr, rows, count, bytes), [&](auto write) {
+    sum_into<T>(rows, nullptr, count, bytes, misalignment(nullptr, rows, count, bytes), [&](auto write) {
       for (int row = 0; row < count; ++row) write(rows[row]);
     });
   }
@@ -126,40 +135,53 @@ class LaneRows {
 
   /// `to_each(write)` calls `write` with each place of the sum.
   template <class T, class ToEach>
-  WW_DEVICE static void sum_into(const std::byte* const* from, int count, std::uint32_t bytes, std::uint32_t low_bits,
-                                 ToEach to_each) {
-    low_bits == 0 ? sum_vectors<T>(from, count, bytes, to_each) : sum_elements<T>(from, count, bytes, to_each);
+  WW_DEVICE static void sum_into(const std::byte* const* from, const float* weights, int count, std::uint32_t bytes,
+                                 std::uint32_t low_bits, ToEach to_each) {
+    low_bits == 0 ? sum_vectors<T>(from, weights, count, bytes, to_each)
+                  : sum_elements<T>(from, weights, count, bytes, to_each);
   }
 
   template <class T, class ToEach>
-  WW_DEVICE static void sum_vectors(const std::byte* const* from, int count, std::uint32_t bytes, ToEach to_each) {
+  WW_DEVICE static void sum_vectors(const std::byte* const* from, const float* weights, int count, std::uint32_t bytes,
+                                    ToEach to_each) {
     constexpr int kInFlight = 8;
     WW_NO_UNROLL
     for (std::uint32_t at = lane() * 16; at < bytes; at += kWarpBytes) {
       VectorSum<T> sum;
       WW_NO_UNROLL
       for (int first = 0; first < count; first += kInFlight) {
-        // A sum that starts at +0 is never -0, so adding the unused +0 values changes no bit.
         Bytes16 values[kInFlight];
         WW_UNROLL
         for (int i = 0; i < kInFlight; ++i) {
           const bool wanted = first + i < count;
           values[i] = load16<Reuse::unlikely>(from[wanted ? first + i : 0] + at, wanted);
         }
-        WW_UNROLL
-        for (const Bytes16& value : values) sum.add(value);
+        if (weights == nullptr) {
+          // A plain sum that starts at +0 is never -0, so adding the unused +0 values changes no bit.
+          WW_UNROLL
+          for (const Bytes16& value : values) sum.add(value);
+        } else {
+          WW_UNROLL
+          for (int i = 0; i < kInFlight; ++i) {
+            if (first + i < count) sum.add(values[i], weights[first + i]);
+          }
+        }
       }
       to_each([at, rounded = sum.rounded()](std::byte* to) { store16(to + at, rounded); });
     }
   }
 
   template <class T, class ToEach>
-  WW_DEVICE static void sum_elements(const std::byte* const* from, int count, std::uint32_t bytes, ToEach to_each) {
+  WW_DEVICE static void sum_elements(const std::byte* const* from, const float* weights, int count, std::uint32_t bytes,
+                                     ToEach to_each) {
     WW_NO_UNROLL
     for (std::uint32_t i = lane(); i < bytes / sizeof(T); i += kWarpSize) {
       float sum = 0;
       WW_NO_UNROLL
-      for (int row = 0; row < count; ++row) sum += widen(reinterpret_cast<const T*>(from[row])[i]);
+      for (int row = 0; row < count; ++row) {
+        const float value = widen(reinterpret_cast<const T*>(from[row])[i]);
+        sum = weights == nullptr ? sum + value : multiply_add(weights[row], value, sum);
+      }
       to_each([&](std::byte* to) { reinterpret_cast<T*>(to)[i] = narrow<T>(sum); });
     }
   }

@@ -8,7 +8,7 @@
 
 #include "warpwire/device/target/common.hpp"
 
-#define WW_AVX2 __attribute__((target("avx2,f16c"))) inline
+#define WW_AVX2 __attribute__((target("avx2,f16c,fma"))) inline
 #define WW_AVX512 __attribute__((target("avx512f,avx512bw"))) inline
 
 // GCC 12's AVX-512 headers trip this warning with their own "undefined" vectors.
@@ -24,6 +24,12 @@ namespace warpwire::detail::x86 {
 
 namespace avx2 {
 
+/// Runs `body`, compiled for these instructions.
+template <class Body>
+__attribute__((flatten)) WW_AVX2 void compiled(const Body& body) {
+  body();
+}
+
 WW_AVX2 __m256i load(const std::byte* from) { return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)); }
 
 WW_AVX2 void store(std::byte* to, __m256i value, bool stream) {
@@ -35,8 +41,9 @@ WW_AVX2 void store(std::byte* to, __m256i value, bool stream) {
 WW_AVX2 __m256i round_to_bf16(__m256 value) {
   const __m256i bits = _mm256_castps_si256(value);
   const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
-  // A NaN summed from bf16 values has no low bits set, so it survives the addition.
-  return _mm256_add_epi32(bits, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff)));
+  // Rounding could carry a NaN's low bits into its sign.
+  const __m256i is_nan = _mm256_castps_si256(_mm256_cmp_ps(value, value, _CMP_UNORD_Q));
+  return _mm256_add_epi32(bits, _mm256_andnot_si256(is_nan, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff))));
 }
 
 WW_AVX2 std::size_t stream_copy(const std::byte* from, std::byte* to, std::size_t bytes) {
@@ -46,7 +53,8 @@ WW_AVX2 std::size_t stream_copy(const std::byte* from, std::byte* to, std::size_
 }
 
 template <class T>
-WW_AVX2 std::size_t sum(const std::byte* const* from, int count, std::byte* to, std::size_t bytes, bool stream) {
+WW_AVX2 std::size_t sum(const std::byte* const* from, const float* weights, int count, std::byte* to, std::size_t bytes,
+                        bool stream) {
   const __m256i high_halves = _mm256_set1_epi32(~0xffff);
   std::size_t at = 0;
   for (; at + 32 <= bytes; at += 32) {
@@ -54,14 +62,15 @@ WW_AVX2 std::size_t sum(const std::byte* const* from, int count, std::byte* to, 
     __m256 second = first;
     for (int row = 0; row < count; ++row) {
       const __m256i value = load(from[row] + at);
+      const __m256 weight = _mm256_set1_ps(weights != nullptr ? weights[row] : 1);
       if constexpr (std::is_same_v<T, float>) {
-        first += _mm256_castsi256_ps(value);
+        first = _mm256_fmadd_ps(weight, _mm256_castsi256_ps(value), first);
       } else if constexpr (std::is_same_v<T, Bfloat16>) {
-        first += _mm256_castsi256_ps(_mm256_slli_epi32(value, 16));
-        second += _mm256_castsi256_ps(value & high_halves);
+        first = _mm256_fmadd_ps(weight, _mm256_castsi256_ps(_mm256_slli_epi32(value, 16)), first);
+        second = _mm256_fmadd_ps(weight, _mm256_castsi256_ps(value & high_halves), second);
       } else {
-        first += _mm256_cvtph_ps(_mm256_castsi256_si128(value));
-        second += _mm256_cvtph_ps(_mm256_extracti128_si256(value, 1));
+        first = _mm256_fmadd_ps(weight, _mm256_cvtph_ps(_mm256_castsi256_si128(value)), first);
+        second = _mm256_fmadd_ps(weight, _mm256_cvtph_ps(_mm256_extracti128_si256(value, 1)), second);
       }
     }
     __m256i packed = _mm256_castps_si256(first);
@@ -80,6 +89,11 @@ WW_AVX2 std::size_t sum(const std::byte* const* from, int count, std::byte* to, 
 
 namespace avx512 {
 
+template <class Body>
+__attribute__((flatten)) WW_AVX512 void compiled(const Body& body) {
+  body();
+}
+
 WW_AVX512 void store(std::byte* to, __m512i value, bool stream) {
   stream ? _mm512_stream_si512(reinterpret_cast<__m512i*>(to), value) : _mm512_storeu_si512(to, value);
 }
@@ -87,7 +101,8 @@ WW_AVX512 void store(std::byte* to, __m512i value, bool stream) {
 WW_AVX512 __m512i round_to_bf16(__m512 value) {
   const __m512i bits = _mm512_castps_si512(value);
   const __m512i odd = _mm512_and_si512(_mm512_srli_epi32(bits, 16), _mm512_set1_epi32(1));
-  return _mm512_add_epi32(bits, _mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff)));
+  return _mm512_mask_add_epi32(bits, _mm512_cmp_ps_mask(value, value, _CMP_ORD_Q), bits,
+                               _mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff)));
 }
 
 WW_AVX512 std::size_t stream_copy(const std::byte* from, std::byte* to, std::size_t bytes) {
@@ -97,7 +112,8 @@ WW_AVX512 std::size_t stream_copy(const std::byte* from, std::byte* to, std::siz
 }
 
 template <class T>
-WW_AVX512 std::size_t sum(const std::byte* const* from, int count, std::byte* to, std::size_t bytes, bool stream) {
+WW_AVX512 std::size_t sum(const std::byte* const* from, const float* weights, int count, std::byte* to,
+                          std::size_t bytes, bool stream) {
   const __m512i high_halves = _mm512_set1_epi32(~0xffff);
   std::size_t at = 0;
   for (; at + 64 <= bytes; at += 64) {
@@ -105,14 +121,15 @@ WW_AVX512 std::size_t sum(const std::byte* const* from, int count, std::byte* to
     __m512 second = first;
     for (int row = 0; row < count; ++row) {
       const __m512i value = _mm512_loadu_si512(from[row] + at);
+      const __m512 weight = _mm512_set1_ps(weights != nullptr ? weights[row] : 1);
       if constexpr (std::is_same_v<T, float>) {
-        first += _mm512_castsi512_ps(value);
+        first = _mm512_fmadd_ps(weight, _mm512_castsi512_ps(value), first);
       } else if constexpr (std::is_same_v<T, Bfloat16>) {
-        first += _mm512_castsi512_ps(_mm512_slli_epi32(value, 16));
-        second += _mm512_castsi512_ps(value & high_halves);
+        first = _mm512_fmadd_ps(weight, _mm512_castsi512_ps(_mm512_slli_epi32(value, 16)), first);
+        second = _mm512_fmadd_ps(weight, _mm512_castsi512_ps(value & high_halves), second);
       } else {
-        first += _mm512_cvtph_ps(_mm512_castsi512_si256(value));
-        second += _mm512_cvtph_ps(_mm512_extracti64x4_epi64(value, 1));
+        first = _mm512_fmadd_ps(weight, _mm512_cvtph_ps(_mm512_castsi512_si256(value)), first);
+        second = _mm512_fmadd_ps(weight, _mm512_cvtph_ps(_mm512_extracti64x4_epi64(value, 1)), second);
       }
     }
     __m512i packed = _mm512_castps_si512(first);

@@ -1,0 +1,105 @@
+// The arithmetic of the narrow formats, for single values. It is the same on every target, to the bit.
+#pragma once
+
+#include "warpwire/device/target.hpp"
+#include "warpwire/quantize.hpp"
+
+namespace warpwire {
+
+/// Values [first, first + count) of a row of `length`. `first` is a multiple of 128, and so is `count` unless the
+/// part ends the row.
+struct RowPart {
+  std::uint32_t length;
+  std::uint32_t first;
+  std::uint32_t count;
+};
+
+/// The terms of a sum: rows of e4m3, and after them rows of the result's type. Each e4m3 row is aligned and padded to
+/// 16 bytes.
+struct Fp8Terms {
+  const std::byte* const* rows;
+  const float* weights;  ///< One for each e4m3 row, or null.
+  int fp8_count;
+  int count;
+  std::uint32_t scales_offset;  ///< From an e4m3 row to its f32 scale for each 128 values, or 0 if it has none.
+};
+
+inline namespace WW_TARGET {
+namespace target {
+
+inline constexpr std::uint32_t kInfinityBits = 0x7f800000;
+inline constexpr std::uint32_t kNanBits = 0x7fc00000;
+
+/// Ordered as the magnitudes are, with NaNs above all.
+WW_DEVICE std::uint32_t magnitude_bits(float value) { return bits_of(value) & 0x7fffffff; }
+/// All ones if it holds. Given a choice, host compilers move float work into its branches and then do not vectorise.
+WW_DEVICE std::uint32_t mask_if(bool condition) { return 0U - static_cast<std::uint32_t>(condition); }
+WW_DEVICE std::uint32_t larger(std::uint32_t a, std::uint32_t b) { return a < b ? b : a; }
+
+/// Rounds to the nearest, ties to even, and saturates.
+template <int kFractionBits, int kLeastExponent, std::uint32_t kLargestBits>
+WW_DEVICE std::uint32_t narrow_magnitude(std::uint32_t magnitude) {
+  const std::uint32_t size = kLargestBits ^ ((magnitude ^ kLargestBits) & mask_if(magnitude < kLargestBits));
+  const std::uint32_t exponent = larger(size >> 23, 127 + kLeastExponent);
+  // The last place of this number is the format's step at that exponent, so the addition does the rounding.
+  const std::uint32_t rounder = (exponent + 23 - kFractionBits) << 23;
+  const std::uint32_t steps = bits_of(float_from_bits(size) + float_from_bits(rounder)) - rounder;
+  return steps + ((exponent - (127 + kLeastExponent)) << kFractionBits);
+}
+
+WW_DEVICE std::uint32_t narrow_e4m3(float value) {
+  const std::uint32_t code = (bits_of(value) >> 24 & 0x80) | narrow_magnitude<3, -6, 0x43e00000>(magnitude_bits(value));
+  const std::uint32_t is_nan = mask_if(magnitude_bits(value) > kInfinityBits);
+  return (code & ~is_nan) | (0x7f & is_nan);
+}
+
+/// The format has no NaN, which becomes 0.
+WW_DEVICE std::uint32_t narrow_e2m1(float value) {
+  const std::uint32_t code = (bits_of(value) >> 28 & 0x8) | narrow_magnitude<1, 0, 0x40c00000>(magnitude_bits(value));
+  return code & mask_if(magnitude_bits(value) <= kInfinityBits);
+}
+
+WW_DEVICE float widen_e4m3(std::uint32_t code) {
+  const std::uint32_t rest = code & 0x7f;
+  // A subnormal is read as if it had the least normal exponent, and the leading 1 that this adds is taken off.
+  const std::uint32_t is_subnormal = mask_if(rest < 8);
+  const float size = float_from_bits(((rest | (is_subnormal & 8)) << 20) + (120U << 23)) -
+                     float_from_bits(is_subnormal & (121U << 23));
+  return float_from_bits((code & 0x80) << 24 | bits_of(size) | (kNanBits & mask_if(rest == 0x7f)));
+}
+
+/// Saturation would otherwise pass an infinity off as a number. Other values keep their bits.
+WW_DEVICE float nan_if_infinite(float value) {
+  return float_from_bits(bits_of(value) | (kNanBits & mask_if(magnitude_bits(value) == kInfinityBits)));
+}
+
+struct Scale {
+  /// `peak` is the largest of the values' `magnitude_bits`.
+  WW_DEVICE static Scale of(detail::QuantizedRow row, std::uint32_t peak) {
+    constexpr std::uint32_t kLeastPeakBits = 0x38d1b717;  // 1e-4
+    if (peak >= kInfinityBits) return {float_from_bits(kNanBits), row.scale_width() == 1 ? 0xff : kNanBits};
+    if (!row.is_mx()) peak = larger(peak, kLeastPeakBits);
+    if (row.format == Quantize::fp8_per_token || row.format == Quantize::fp8_block128) {
+      return {448.0F / float_from_bits(peak), bits_of(float_from_bits(peak) / 448.0F)};
+    }
+    // The least power of two that brings the peak within the format's range: 1.5 * 2^2, or 1.75 * 2^8.
+    const std::uint32_t top = row.is_fp4() ? 2 : 8;
+    const std::uint32_t exponent = larger((peak + (row.is_fp4() ? 0x3fffff : 0x1fffff)) >> 23, top) - top;
+    return {float_from_bits((254 - exponent) << 23), row.scale_width() == 1 ? exponent : exponent << 23};
+  }
+
+  WW_DEVICE void store(detail::QuantizedRow row, std::byte* scales, std::uint32_t index) const {
+    if (row.scale_width() == 1) {
+      scales[index] = static_cast<std::byte>(bits);
+    } else {
+      reinterpret_cast<std::uint32_t*>(scales)[index] = bits;
+    }
+  }
+
+  float multiplier;    ///< For the values, before they are narrowed.
+  std::uint32_t bits;  ///< What is stored.
+};
+
+}  // namespace target
+}  // namespace WW_TARGET
+}  // namespace warpwire

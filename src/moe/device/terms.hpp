@@ -1,0 +1,103 @@
+// What the ranks tell each other of a dispatch before any row moves, and the checks that they agree.
+#pragma once
+
+#include "moe/device/workspace.hpp"
+
+namespace warpwire::detail::moe {
+inline namespace WW_TARGET {
+
+/// Lives in shared memory: what each rank has said of itself.
+struct PeerTerms {
+  std::uint32_t room[kMaxLocalRanks];
+  std::uint8_t id_bytes[kMaxLocalRanks];  ///< The width in which it wants its ids.
+};
+
+class Terms {
+ public:
+  WW_DEVICE Terms(const DispatchArguments& arguments, std::uint32_t placement, Operation operation)
+      : arguments_(arguments), workspace_(arguments.site), placement_(placement), operation_(operation) {}
+
+  /// The stream has finished with the buffer's last rows by now, so this is also the credit to overwrite them.
+  WW_DEVICE void post() const {
+    for_each_term([&](int peer, int term) {
+      Workspace::post_credit(
+          workspace_.at<Mailbox>(peer, workspace_.control.terms, workspace_.comm.rank() * kTerms + term),
+          operation_.call, own(term));
+    });
+  }
+
+  /// The answer is this thread's own, and `peers` is complete after a sync.
+  WW_DEVICE bool await(PeerTerms& peers) const {
+    bool ok = true;
+    for_each_term([&](int source, int term) {
+      if (!ok) return;
+      const Post post = workspace_.await(*workspace_.mine<Mailbox>(workspace_.control.terms, source * kTerms + term),
+                                         source, operation_.call, operation_, term == 0 && Block{}.index() == 0);
+      if (term == kRoomTerm) peers.room[source] = post.message;
+      if (term == kCallTerm) peers.id_bytes[source] = (post.message & kWideIds) != 0 ? 8 : 4;
+      ok = post.arrived && (term == kRoomTerm || post.message == own(term) || may_differ(source, term, post.message));
+    });
+    return ok;
+  }
+
+ private:
+  // The parts of kCallTerm. A rank with no tokens says nothing of weights.
+  static constexpr std::uint32_t kTokenBound = (1U << 24) - 1;
+  static constexpr std::uint32_t kWideIds = 1U << 24;
+  static constexpr std::uint32_t kWeights = 1U << 25;
+  static constexpr std::uint32_t kNoWeights = 1U << 26;
+  static_assert(kMaxTokens <= kTokenBound);
+
+  /// From the block's last thread down, as the first ones are busy with the counts.
+  template <class Body>
+  WW_DEVICE void for_each_term(Body body) const {
+    const Block block;
+    WW_NO_UNROLL
+    for (unsigned i = block.size() - 1 - block.rank(); i < workspace_.shape.ranks * unsigned{kTerms};
+         i += block.size()) {
+      body(static_cast<int>(i / kTerms), static_cast<int>(i % kTerms));
+    }
+  }
+
+  WW_DEVICE std::uint32_t own(int term) const {
+    const std::uint32_t weights = arguments_.weights != nullptr ? kWeights : kNoWeights;
+    const std::uint32_t call = arguments_.max_tokens | (arguments_.received_id_bytes == 8 ? kWideIds : 0) |
+                               (arguments_.tokens > 0 ? weights : 0);
+    if (term == kOptionsTerm || term == kCallTerm) return term == kCallTerm ? call : workspace_.site.options;
+    return term == kPlacementTerm ? placement_ : arguments_.room;
+  }
+
+  WW_DEVICE bool may_differ(int source, int term, std::uint32_t theirs) const {
+    const int me = workspace_.comm.rank();
+    const char* message = nullptr;
+    int values[4] = {source, me, 0, 0};
+    if (term == kOptionsTerm) {
+      message =
+          "the ranks disagree: the exchange on rank {} has other options than that on rank {}, which has hidden={} and "
+          "top_k={}";
+      values[2] = static_cast<int>(workspace_.shape.hidden);
+      values[3] = workspace_.shape.top_k;
+    } else if (term == kPlacementTerm) {
+      message = "the ranks disagree: rank {} has other expert_ranks than rank {}";
+    } else if (const auto bound = static_cast<int>(theirs & kTokenBound); bound != arguments_.max_tokens) {
+      message = "the ranks disagree: ranks {} and {} have max_tokens={} and max_tokens={} in this call";
+      values[2] = bound;
+      values[3] = arguments_.max_tokens;
+    } else if (((theirs | own(term)) & (kWeights | kNoWeights)) == (kWeights | kNoWeights)) {
+      message = "the ranks disagree: rank {} passed weights, and rank {} did not";
+      if (arguments_.weights != nullptr) values[0] = me, values[1] = source;
+    } else {
+      return true;
+    }
+    workspace_.comm.fail(operation_, message, values[0], values[1], values[2], values[3]);
+    return false;
+  }
+
+  const DispatchArguments& arguments_;
+  const Workspace workspace_;
+  std::uint32_t placement_;
+  Operation operation_;
+};
+
+}  // namespace WW_TARGET
+}  // namespace warpwire::detail::moe
