@@ -93,7 +93,10 @@ def combine(
         library = libraries[type(y)]
         handle = library.begin_call(stream)
         y_at, shape, element = library.read("y", y, handle, False)
-        count = _count_rows(moe, "y", element, shape, dtypes, (rows.hidden,), got)
+        # The usual case is spared a call.
+        usual = type(got) is Dispatched and len(shape) == 2 and shape[1] == rows.hidden and element.name in dtypes
+        if not usual or (count := shape[0]) > moe._most_rows:
+            count = _count_rows(moe, "y", element, shape, dtypes, (rows.hidden,), got)
         sums = (got._sent, rows.hidden)
         if weights is not None:
             if rows.layout == "tokens":

@@ -11,7 +11,7 @@ namespace warpwire::detail {
 namespace {
 
 // A kernel cannot wake the control thread, so this is how long its error may take to reach the peers.
-constexpr int kPollMilliseconds = 10;
+constexpr int kPollMilliseconds = 20;
 
 std::vector<int> sockets_of(const Roster& roster) {
   std::vector<int> sockets;

@@ -46,7 +46,8 @@ Table ExpertTable::for_buffer(int buffer) const {
           .counters = counts_ ? reinterpret_cast<Counters*>(base + offsets_.counters) : nullptr,
           .tally = reinterpret_cast<std::uint32_t*>(base + offsets_.tallies) +
                    (shape_.by_expert() ? 0 : buffer * shape_.experts),
-          .owner = number_};
+          .owner = number_,
+          .bytes_read = static_cast<std::uint32_t>(shape_.by_expert() ? offsets_.totals : offsets_.bytes)};
 }
 
 void ExpertTable::place(const std::vector<int>& expert_ranks, Stream stream) {

@@ -16,6 +16,7 @@ constexpr std::uint32_t kCombineStagingBytes = 6144;
 constexpr std::size_t kMostSharedBytes = 32 * kCombineStagingBytes + (16 << 10);
 
 constexpr std::size_t kFewestWarps = 8;
+constexpr std::size_t kLoneBlockBytes = 64 << 10;
 constexpr std::size_t kBytesPerWarp = 8 << 10;
 
 struct Thresholds {
@@ -113,7 +114,10 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
   Traffic traffic{(gathered + 2 * likely_staged) * shape_.result_bytes,
                   2 * (most_staged - likely_staged) * shape_.result_bytes};
   for (int i = 0; i < arguments.kept_count; ++i) traffic.known_bytes += 2 * arguments.kept[i].bytes;
-  const int blocks = blocks_for(traffic);
+  // One block keeps a few weights sooner than several can agree that they have.
+  const int blocks = traffic.known_bytes + traffic.possible_bytes <= kLoneBlockBytes && !arguments.halves.receive
+                         ? 1
+                         : blocks_for(traffic);
   const bool bulk = wants_bulk(combine_, traffic, blocks);
   arguments.staging_bytes = bulk && !on_cpu() ? kCombineStagingBytes : 0;
   const bool packed = shape_.packed_bytes != 0;

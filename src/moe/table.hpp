@@ -57,6 +57,7 @@ struct Table {
   Counters* counters;    ///< [ranks], or null.
   std::uint32_t* tally;  ///< [experts]: this rank's tokens for each. It is 0 between dispatches.
   std::uint32_t owner;
+  std::uint32_t bytes_read;  ///< From `header` on, by a dispatch.
 };
 
 }  // namespace warpwire::detail::moe

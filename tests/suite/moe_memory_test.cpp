@@ -92,7 +92,7 @@ TEST(MoeMemory, AWindowThatWillNotDoIsRefusedAndNothingIsLost) {
 
 TEST(MoeMemory, RanksThatDisagreeFailAtTheDispatch) {
   const std::vector<std::pair<std::function<void(MoeOptions&)>, std::string>> differences{
-      {[](MoeOptions& o) { o.num_experts = 24; }, "other options"},
+      {[](MoeOptions& o) { o.num_experts = 24; }, "has other"},
       {[](MoeOptions& o) { o.layout = Layout::tokens; }, "other options"},
       {[](MoeOptions& o) { o.expert_ranks = {0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1}; }, "other expert_ranks"}};
   for (const auto& difference : differences) {

@@ -82,6 +82,9 @@ def combine(
     if moe._rows.layout == "experts_padded" and y.dim() == 3 and y.shape[1] == moe._capacity:
         y = y.flatten(0, 1)
     biases = [each for each in (bias if isinstance(bias, (tuple, list)) else [bias]) if each is not None]
+    if len(biases) > 2:
+        raise moe._refusal("combine", InvalidArgument(f"bias has {len(biases)} arrays, but may have two at most."))
+    first, second, *_ = *biases, None, None
     factors = None if weights is None else weights.float()
-    out: Tensor = _ops.combine(y, factors, biases, got.routing, got.sent, moe._number)
+    out: Tensor = _ops.combine(y, factors, first, second, got.routing, got.sent, moe._number)
     return out

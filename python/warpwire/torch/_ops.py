@@ -73,7 +73,7 @@ def dispatch(
     nothing = count.new_empty(0)
 
     def flat(array: Tensor | None) -> Tensor:
-        return nothing if array is None else array.flatten(0, len(got._axes) - 1)
+        return nothing if array is None else array.flatten(0, 1) if layout == "experts_padded" else array
 
     routing, address = got._new_record(got._stream)
     rows = {"tokens": flat(got.tokens), "extra": flat(got.extra), "source": flat(got.source)}
@@ -147,16 +147,30 @@ def _(
 
 @torch.library.custom_op("warpwire::combine", mutates_args=())
 def combine(
-    y: Tensor, weights: Tensor | None, biases: list[Tensor], routing: Tensor, sent: int, exchange: int
+    y: Tensor,
+    weights: Tensor | None,
+    bias: Tensor | None,
+    second_bias: Tensor | None,
+    routing: Tensor,
+    sent: int,
+    exchange: int,
 ) -> Tensor:
     moe = _exchange(exchange)
-    bias = [each.contiguous() for each in biases]
-    out: Tensor = moe.combine(y.contiguous(), _routing(moe, routing, sent), weights=_contiguous(weights), bias=bias)
+    biases = _contiguous(bias), _contiguous(second_bias)
+    out: Tensor = moe.combine(y.contiguous(), _routing(moe, routing, sent), weights=_contiguous(weights), bias=biases)
     return out
 
 
 @combine.register_fake
-def _(y: Tensor, weights: Tensor | None, biases: list[Tensor], routing: Tensor, sent: int, exchange: int) -> Tensor:
+def _(
+    y: Tensor,
+    weights: Tensor | None,
+    bias: Tensor | None,
+    second_bias: Tensor | None,
+    routing: Tensor,
+    sent: int,
+    exchange: int,
+) -> Tensor:
     while_tracing()
     return y.new_empty((sent, y.shape[-1]))
 
@@ -230,8 +244,8 @@ def _dispatch_gradient(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def _before_combine_gradient(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    y, weights, biases, routing, _, exchange = inputs
-    ctx.rows, ctx.biases = y.shape[0], len(biases)
+    y, weights, _, _, routing, _, exchange = inputs
+    ctx.rows = y.shape[0]
     _remember(ctx, exchange, routing, weights, y if weights is not None and weights.requires_grad else None)
 
 
@@ -244,7 +258,7 @@ def _combine_gradient(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         of_weights = weights_backward(products, routing, weights.shape[0], weights.shape[1], ctx.exchange)
     if weights is not None:
         of_y = (of_y * shares[:, None]).to(grad.dtype)
-    return of_y, of_weights, [grad] * ctx.biases, None, None, None
+    return of_y, of_weights, *(grad if wanted else None for wanted in ctx.needs_input_grad[2:4]), None, None, None
 
 
 dispatch.register_autograd(_dispatch_gradient, setup_context=_before_dispatch_gradient)

@@ -32,8 +32,8 @@ class Combine {
       kind_.prepare();
       ok = await_results();
     }
-    // No sooner, or the next kernel's blocks could take SMs that a peer on this GPU needs for this call.
-    let_next_kernel_start();
+    // Only once the peers' kernels of this call run, or the next one's blocks could take their SMs on a shared GPU.
+    if (halves.send) let_next_kernel_start();
     if (ok && halves.receive) {
       mover_.begin();
       kind_.gather(mover_);
@@ -59,14 +59,15 @@ class Combine {
     const bool saved = (arguments_.routing_serial & RoutingHeader::kSaved) != 0;
     const std::uint64_t live_serial = state.contents.serial;
     const std::uint64_t pending = state.pending;
-    if (workspace_.comm.failed() ||
+    const bool healthy = !workspace_.comm.failed();
+    const bool free = !arguments_.halves.send || may_use_window(workspace_, operation());
+    if (!healthy || !free ||
         !is_in_turn(workspace_, operation(), pending, arguments_.halves.send ? 0 : arguments_.serial) ||
         !is_current(workspace_.comm, operation(), saved ? header_.serial : live_serial, arguments_.routing_serial)) {
       return false;
     }
     if (!arguments_.halves.send) return true;
-    if (header_.extent <= lesser<std::int64_t>(arguments_.y_rows, workspace_.shape.rows))
-      return may_use_window(workspace_, operation());
+    if (header_.extent <= lesser<std::int64_t>(arguments_.y_rows, workspace_.shape.rows)) return true;
     if (block_.rank() == 0) {
       workspace_.comm.fail(operation(), "{} rows were received, but {} were passed, and the exchange has room for {}",
                            header_.extent, arguments_.y_rows, workspace_.shape.rows);

@@ -70,6 +70,7 @@ class RowSums {
     while (piece_ < end_) {
       const auto [token, start] = place();
       const std::uint32_t size = lesser(arguments_.cut.piece_size, row_size() - start);
+      prefetch_next_terms();
       const float* factors = arguments_.weights != nullptr ? weights() : nullptr;
       const int count = routes_ + arguments_.bias_count;
       std::byte* out = arguments_.out + offset_of(token, start);
@@ -103,6 +104,15 @@ class RowSums {
   }
   WW_DEVICE std::size_t offset_of(int token, std::uint32_t start) const {
     return static_cast<std::size_t>(token) * shape().result_bytes + (kPacked ? 0 : start);
+  }
+
+  WW_DEVICE void prefetch_next_terms() const {
+    const int next = piece_ + Warp{}.count();
+    if (next >= end_ || Warp{}.rank() != 0) return;
+    const int token = next / arguments_.cut.pieces;
+    prefetch(reinterpret_cast<const std::byte*>(routes_of(arguments_, token)));
+    if (arguments_.weights != nullptr)
+      prefetch(reinterpret_cast<const std::byte*>(arguments_.weights + token * shape().top_k));
   }
 
   /// A row that several slots share counts once in a plain sum, and once for each in a weighted one.
@@ -193,10 +203,18 @@ class SlotValues {
 template <class T, RowPath kPath, bool kPacked>
 WW_DEVICE void combine_rows(const CombineArguments& arguments) {
   WW_SHARED SumLists lists;
+  const Shape& shape = arguments.site.shape;
+  Workspace(arguments.site).prefetch_states();
+  prefetch_start(arguments.routing, sizeof(RoutingHeader));
+  prefetch_start(routes_of(arguments, 0), sizeof(Route) * arguments.tokens * shape.fan_out);
+  if (arguments.weights != nullptr) prefetch_start(arguments.weights, sizeof(float) * arguments.tokens * shape.top_k);
+  if (arguments.kept_count != 0) prefetch_start(arguments.kept[0].from, arguments.kept[0].bytes);
+  await_previous_kernel();
   Combine<RowSums<T, kPacked>, kPath>(arguments, {arguments, lists}).run();
 }
 
 WW_DEVICE void combine_slots(const CombineArguments& arguments) {
+  await_previous_kernel();
   Combine<SlotValues, RowPath::vector>(arguments, SlotValues(arguments)).run();
 }
 

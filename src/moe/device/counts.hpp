@@ -31,10 +31,13 @@ class Counts {
   WW_DEVICE void post() const {
     const Warp warp;
     const int bins = epoch() % (1U << 30) == 0 ? kMaxBins : shape().bins;
+    const int strips = (bins + kWarpSize - 1) / kWarpSize;
     WW_NO_UNROLL
-    for (int peer = warp.index(); peer < shape().ranks; peer += warp.count()) {
+    for (int strip = warp.index(); strip < strips * shape().ranks; strip += warp.count()) {
+      const int peer = strip / strips;
+      const int bin = (strip - peer * strips) * kWarpSize + warp.rank();
       auto* row = workspace_.at<Mailbox>(peer, workspace_.control.counts, workspace_.comm.rank() * kMaxBins);
-      for_each(warp, bins, [&](int bin) { row[bin].post_alone(epoch(), bin < shape().bins ? plan_.rows[bin] : 0); });
+      if (bin < bins) row[bin].post_alone(epoch(), bin < shape().bins ? plan_.rows[bin] : 0);
     }
   }
 

@@ -72,9 +72,9 @@ class Dispatch {
     const std::uint64_t pending = workspace_.state().pending;
     const Contents before = workspace_.state().contents;
     const std::uint32_t replayed_tag = arguments_.replayed != nullptr ? arguments_.replayed->tag : 0;
-    bool ok = may_use_window(workspace_, operation()) &&
-              planner.count_rows(parts.begin / arguments_.cut.parts, operation()) &&
-              block_.all(healthy && is_in_turn(workspace_, operation(), pending, 0) && replay_fits()) &&
+    bool ok = planner.count_rows(parts.begin / arguments_.cut.parts, operation()) &&
+              block_.all(healthy && is_in_turn(workspace_, operation(), pending, 0) &&
+                         may_use_window(workspace_, operation()) && replay_fits()) &&
               exchange_counts(parts);
     if (ok) {
       if (!arguments_.halves.receive) let_next_kernel_start();
@@ -115,8 +115,7 @@ class Dispatch {
   WW_DEVICE void prefetch_rows(Span parts) const {
     const std::size_t begin = static_cast<std::size_t>(parts.begin / arguments_.cut.parts) * shape().input_bytes;
     const std::size_t end = static_cast<std::size_t>((parts.end - 1) / arguments_.cut.parts + 1) * shape().input_bytes;
-    const std::size_t at = begin + Carver::kLineBytes * block_.rank();
-    if (parts.begin < parts.end && at < end) prefetch(arguments_.x + at);
+    if (parts.begin < parts.end) prefetch_start(arguments_.x + begin, end - begin);
   }
 
   WW_DEVICE void send_rows(Planner<kByExpert>& planner, Span parts) {
@@ -236,8 +235,8 @@ class Dispatch {
   }
 
   WW_DEVICE void receive(const Progress& progress) {
-    // No sooner, or the next kernel's blocks could take SMs that a peer on this GPU needs for this call.
-    let_next_kernel_start();
+    // Only once the peers' kernels of this call run, or the next one's blocks could take their SMs on a shared GPU.
+    if (arguments_.halves.send) let_next_kernel_start();
     if (!kByExpert && progress.closes && Warp{}.index() == 0)
       total_expert_counts(workspace_, table_, progress.replayed_tag == 0);
     if (arguments_.arranges)
@@ -267,6 +266,20 @@ class Dispatch {
 template <DispatchKind kKind>
 WW_DEVICE void dispatch_rows(const DispatchArguments& arguments) {
   WW_SHARED DispatchShared<kKind.by_expert> shared;
+  const Site& site = arguments.site;
+  const Workspace workspace(site);
+  workspace.prefetch_states();
+  prefetch_start(site.table.header, site.table.bytes_read);
+  if (arguments.halves.send) {
+    const std::size_t slots = static_cast<std::size_t>(arguments.tokens) * site.shape.top_k;
+    for_each(Warp{}, Warp{}.index() < site.shape.ranks ? (site.shape.bins + 15) / 16 : 0, [&](int line) {
+      prefetch(
+          workspace.mine<std::byte>(site.control.counts, sizeof(Mailbox) * (Warp{}.index() * kMaxBins + 16 * line)));
+    });
+    prefetch_start(arguments.ids, slots * arguments.id_bytes);
+    if (arguments.weights != nullptr) prefetch_start(arguments.weights, slots * sizeof(float));
+  }
+  await_previous_kernel();
   Dispatch<kKind>(arguments, shared).run();
 }
 

@@ -6,12 +6,9 @@
 using namespace warpwire;
 using namespace warpwire::detail::moe;
 
-// The scheduler starts every kernel early, so every kernel must come from this.
-#define WW_MOE_KERNEL(name, Arguments, ...)                      \
-  WW_PROGRAM_KERNEL void name(WW_IN_PLACE Arguments arguments) { \
-    await_previous_kernel();                                     \
-    __VA_ARGS__(arguments);                                      \
-  }
+// The scheduler starts every kernel early, so each of these functions calls await_previous_kernel.
+#define WW_MOE_KERNEL(name, Arguments, ...) \
+  WW_PROGRAM_KERNEL void name(WW_IN_PLACE Arguments arguments) { __VA_ARGS__(arguments); }
 
 #define WW_MOE_KERNELS(way, path, quantized)                                                                   \
   WW_MOE_KERNEL(dispatch_tokens_##way, DispatchArguments, dispatch_rows<DispatchKind{false, path, quantized}>) \

@@ -180,7 +180,11 @@ class Planner {
       for (int i = 0; i < kInFlight; ++i) {
         bins[i] = -1;
         if (experts[i] < 0 || experts[i] >= shape().experts) continue;
-        bins[i] = kByExpert ? static_cast<int>(experts[i]) : workspace_.table.placements[experts[i]].rank;
+        // The bound is for a table that is no longer this exchange's, which is found out later.
+        bins[i] =
+            kByExpert
+                ? static_cast<int>(experts[i])
+                : static_cast<int>(lesser<unsigned>(workspace_.table.placements[experts[i]].rank, shape().ranks - 1));
       }
       WW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {

@@ -30,6 +30,7 @@ WW_DEVICE bool is_current(const DeviceComm& comm, Operation operation, std::uint
 }
 
 WW_DEVICE void save_dispatch(const SaveArguments& arguments) {
+  await_previous_kernel();
   if (!is_current(arguments.comm, {"routing"}, arguments.state->contents.serial, arguments.serial)) return;
   RoutingHeader header = *reinterpret_cast<const RoutingHeader*>(arguments.from);
   RowMover<> mover;

@@ -7,16 +7,22 @@
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
-/// Calls `body(control, state)` for each other buffer that last used some of this one's bytes.
+/// Whether another buffer last used some of this one's bytes.
+WW_DEVICE bool is_overlaid(const Workspace& workspace, int buffer, const State& state) {
+  const std::uint64_t begin = state.begin;
+  const std::uint64_t end = state.end;
+  return buffer != workspace.site.buffer && begin < workspace.arrays.end && workspace.arrays.routing < end;
+}
+
+/// Calls `body(control, state)` for each such buffer.
 template <class Body>
 WW_DEVICE void for_each_overlaid(const Workspace& workspace, Body body) {
   if (!workspace.site.shared) return;
   WW_NO_UNROLL
   for (int buffer = 0; buffer < kMaxBuffers; ++buffer) {
-    if (buffer == workspace.site.buffer) continue;
     const ControlOffsets control(workspace.shape.ranks, buffer);
     State& state = *workspace.mine<State>(control.state);
-    if (state.begin < workspace.arrays.end && workspace.arrays.routing < state.end) body(control, state);
+    if (is_overlaid(workspace, buffer, state)) body(control, state);
   }
 }
 
@@ -25,18 +31,23 @@ WW_DEVICE bool owns_table(const Workspace& workspace) {
   return !workspace.site.shared || workspace.table.header->owner == workspace.table.owner;
 }
 
-/// The same answer in every thread of the kernel.
+/// The block may, if all its threads say so. Each looks at one buffer, so that the loads overlap.
 WW_DEVICE bool may_use_window(const Workspace& workspace, Operation operation) {
-  bool free = true;
-  for_each_overlaid(workspace, [&](const ControlOffsets&, const State& state) { free &= state.pending == 0; });
-  if (free && owns_table(workspace)) return true;
-  if (Block{}.rank() != 0) return false;
-  workspace.comm.fail(operation,
-                      free ? "this graph's exchange has been closed. Keep it while the graph is in use"
-                           : "buffer {} lies over a buffer of another exchange that is between its halves. Make the "
-                             "receive half first, or give both exchanges the same number of buffers",
-                      workspace.site.buffer);
-  return false;
+  if (!workspace.site.shared) return true;
+  const char* trouble = nullptr;
+  for_each(Block{}, kMaxBuffers, [&](int buffer) {
+    const State& state = *workspace.mine<State>(ControlOffsets(workspace.shape.ranks, buffer).state);
+    const bool busy = state.pending != 0;
+    const bool owned = owns_table(workspace);
+    if (is_overlaid(workspace, buffer, state) && busy) {
+      trouble =
+          "buffer {} lies over a buffer of another exchange that is between its halves. Make the "
+          "receive half first, or give both exchanges the same number of buffers";
+    }
+    if (!owned) trouble = "this graph's exchange has been closed. Keep it while the graph is in use";
+  });
+  if (trouble != nullptr) workspace.comm.fail(operation, trouble, workspace.site.buffer);
+  return trouble == nullptr;
 }
 
 /// Whether the buffer's arrays are as this exchange, or one just like it, left them.

@@ -27,6 +27,14 @@ struct Span {
   }
 };
 
+/// Asks for a line for each of the block's threads. A kernel's small arrays have mostly left the cache since their last
+/// use, and it would otherwise wait for one after another. It reads nothing, so it may come before the last kernel's
+/// end.
+WW_DEVICE void prefetch_start(const void* array, std::size_t bytes) {
+  const std::size_t at = Carver::kLineBytes * Block{}.rank();
+  if (at < bytes) prefetch(static_cast<const std::byte*>(array) + at);
+}
+
 /// One buffer on all ranks, as one rank's kernel sees it. Keep it by value: an object that holds a reference to its
 /// own member is put in a GPU's local memory, and not in registers.
 class Workspace {
@@ -51,6 +59,13 @@ class Workspace {
   }
 
   WW_DEVICE State& state() const { return *mine<State>(control.state); }
+
+  WW_DEVICE void prefetch_states() const {
+    const int thread = Block{}.rank();
+    if (thread < kMaxBuffers) prefetch(mine<std::byte>(ControlOffsets(shape.ranks, thread).state));
+    prefetch_start(mine<std::byte>(control.state), control.counts - control.state);
+    prefetch_start(site.comm.failed, 1);
+  }
 
   /// Posts to this rank's mailbox on every rank. What the block did before its last sync goes with it.
   WW_DEVICE void post_to_all(std::size_t mailboxes, std::uint64_t epoch, std::uint32_t message = 0) const {

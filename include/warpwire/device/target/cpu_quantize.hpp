@@ -16,10 +16,11 @@ class Quantizer {
                 ScalesOf scales_of) const {
     const T* values = reinterpret_cast<const T*>(row);
     const std::uint32_t end = part.first + part.count;
+    const ScaleRule rule(format);
     Scale scales[kRunValues / 32] = {{1, 0}};
     if (format.format == Quantize::fp8_per_token) {
-      vectorised([&] { scales[0] = Scale::of(format, peak_of(values, part.length)); });
-      for (int i = 0; part.first == 0 && i < count; ++i) scales[0].store(format, scales_of(i), 0);
+      vectorised([&] { scales[0] = rule.of(peak_of(values, part.length)); });
+      for (int i = 0; part.first == 0 && i < count; ++i) rule.store(scales[0], scales_of(i), 0);
     }
     for (std::uint32_t at = part.first; at < end; at += kRunValues) {
       const std::uint32_t run = std::min(kRunValues, end - at);
@@ -30,7 +31,7 @@ class Quantizer {
         std::memcpy(to[i] + format.bytes_of(at), codes, format.bytes_of(run));
         std::byte* place = scales_of(i);
         for (std::uint32_t block = 0; block < blocks; ++block) {
-          scales[block].store(format, place, at / format.block_values() + block);
+          rule.store(scales[block], place, at / format.block_values() + block);
         }
       }
     }
@@ -73,7 +74,7 @@ class Quantizer {
     const std::size_t step = format.has_blocks() ? format.block_values() : run;
     for (std::size_t at = 0; at < run; at += step, ++scales) {
       const std::size_t count = std::min(step, run - at);
-      if (format.has_blocks()) *scales = Scale::of(format, peak_of(values + at, count));
+      if (format.has_blocks()) *scales = ScaleRule(format).of(peak_of(values + at, count));
       const float multiplier = scales->multiplier;
       for (std::size_t i = at; i < at + count; ++i) scaled[i] = nan_if_infinite(widen(values[i]) * multiplier);
     }

@@ -122,6 +122,8 @@ WW_DEVICE void device_add(std::uint64_t* word, std::uint64_t value) {
 WW_DEVICE std::uint32_t shared_add(std::uint32_t* word, std::uint32_t value) { return atomicAdd(word, value); }
 WW_DEVICE void shared_or(std::uint32_t* word, std::uint32_t bits) { atomicOr(word, bits); }
 
+WW_DEVICE std::uint32_t larger_halves(std::uint32_t a, std::uint32_t b) { return __vmaxu2(a, b); }
+
 WW_DEVICE int popcount(std::uint64_t bits) { return __popcll(bits); }
 
 WW_DEVICE std::uint64_t now_ns() {

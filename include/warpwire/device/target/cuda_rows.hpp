@@ -14,10 +14,11 @@ namespace target {
 
 #if defined(WW_HAS_BULK_ROWS)
 
-class BulkRows : LaneRows {
+// With so much shared memory little cache is left, so a spilled register is slow. The fallback takes few.
+class BulkRows : LaneRowsOf<2, 2> {
  public:
   WW_DEVICE explicit BulkRows(std::size_t staging_bytes)
-      : LaneRows(0), stage_bytes_(static_cast<std::uint32_t>(staging_bytes) / kWarpBytes * kWarpBytes) {
+      : LaneRowsOf(0), stage_bytes_(static_cast<std::uint32_t>(staging_bytes) / kWarpBytes * kWarpBytes) {
     extern __shared__ __align__(128) std::byte staging[];
     __shared__ std::uint64_t barriers[kMaxWarps];
     const int warp = thread_index() / kWarpSize;
@@ -37,7 +38,7 @@ class BulkRows : LaneRows {
   WW_DEVICE void finish() { asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async;" ::: "memory"); }
 
   WW_DEVICE void copy(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
-    if (misalignment(from, to, count, bytes) != 0 || stage_bytes_ == 0) return LaneRows::copy(from, to, count, bytes);
+    if (misalignment(from, to, count, bytes) != 0 || stage_bytes_ == 0) return LaneRowsOf::copy(from, to, count, bytes);
     for (std::uint32_t at = 0; at < bytes; at += stage_bytes_) {
       const std::uint32_t chunk = min(stage_bytes_, bytes - at);
       if (lane() == 0) {
@@ -54,7 +55,7 @@ class BulkRows : LaneRows {
   WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
                      const float* weights) {
     if (misalignment(to, from, count, bytes) != 0 || count == 0 || count > kWarpSize || stage_bytes_ == 0)
-      return LaneRows::sum<T>(from, count, to, bytes, weights);
+      return LaneRowsOf::sum<T>(from, count, to, bytes, weights);
     const std::uint32_t share = stage_bytes_ / count;
     const std::uint32_t step = share >= kWarpBytes ? share / kWarpBytes * kWarpBytes : share / 16 * 16;
     for (std::uint32_t at = 0; at < bytes; at += step) {

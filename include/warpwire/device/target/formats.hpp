@@ -74,30 +74,44 @@ WW_DEVICE float nan_if_infinite(float value) {
 }
 
 struct Scale {
-  /// `peak` is the largest of the values' `magnitude_bits`.
-  WW_DEVICE static Scale of(detail::QuantizedRow row, std::uint32_t peak) {
-    constexpr std::uint32_t kLeastPeakBits = 0x38d1b717;  // 1e-4
-    if (peak >= kInfinityBits) return {float_from_bits(kNanBits), row.scale_width() == 1 ? 0xff : kNanBits};
-    if (!row.is_mx()) peak = larger(peak, kLeastPeakBits);
-    if (row.format == Quantize::fp8_per_token || row.format == Quantize::fp8_block128) {
-      return {448.0F / float_from_bits(peak), bits_of(float_from_bits(peak) / 448.0F)};
-    }
-    // The least power of two that brings the peak within the format's range: 1.5 * 2^2, or 1.75 * 2^8.
-    const std::uint32_t top = row.is_fp4() ? 2 : 8;
-    const std::uint32_t exponent = larger((peak + (row.is_fp4() ? 0x3fffff : 0x1fffff)) >> 23, top) - top;
-    return {float_from_bits((254 - exponent) << 23), row.scale_width() == 1 ? exponent : exponent << 23};
-  }
-
-  WW_DEVICE void store(detail::QuantizedRow row, std::byte* scales, std::uint32_t index) const {
-    if (row.scale_width() == 1) {
-      scales[index] = static_cast<std::byte>(bits);
-    } else {
-      reinterpret_cast<std::uint32_t*>(scales)[index] = bits;
-    }
-  }
-
   float multiplier;    ///< For the values, before they are narrowed.
   std::uint32_t bits;  ///< What is stored.
+};
+
+/// How a format makes and stores its scales, worked out once.
+class ScaleRule {
+ public:
+  WW_DEVICE explicit ScaleRule(detail::QuantizedRow row)
+      : least_peak_(row.is_mx() ? 0 : 0x38d1b717),  // 1e-4
+                                                    // The formats' largest numbers are 1.5 * 2^2 and 1.75 * 2^8.
+        past_largest_(row.is_fp4() ? 0x3fffff - (2 << 23) : 0x1fffff - (8 << 23)),
+        exact_(row.format == Quantize::fp8_per_token || row.format == Quantize::fp8_block128),
+        wide_(row.scale_width() == 4) {}
+
+  /// `peak` is the largest of the values' `magnitude_bits`.
+  WW_DEVICE Scale of(std::uint32_t peak) const {
+    const std::uint32_t size = larger(peak, least_peak_);
+    // That of the least power of two that brings the peak within the format's range.
+    const std::int32_t unbounded = (static_cast<std::int32_t>(size) + past_largest_) >> 23;
+    const std::uint32_t exponent = unbounded > 0 ? unbounded : 0;
+    Scale scale{float_from_bits((254 - exponent) << 23), wide_ ? exponent << 23 : exponent};
+    if (exact_) scale = {448.0F / float_from_bits(size), bits_of(float_from_bits(size) / 448.0F)};
+    return peak < kInfinityBits ? scale : Scale{float_from_bits(kNanBits), wide_ ? kNanBits : 0xff};
+  }
+
+  WW_DEVICE void store(Scale scale, std::byte* scales, std::uint32_t index) const {
+    if (wide_) {
+      reinterpret_cast<std::uint32_t*>(scales)[index] = scale.bits;
+    } else {
+      scales[index] = static_cast<std::byte>(scale.bits);
+    }
+  }
+
+ private:
+  std::uint32_t least_peak_;
+  std::int32_t past_largest_;
+  bool exact_;
+  bool wide_;
 };
 
 }  // namespace target

@@ -4,6 +4,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <bit>
 #include <chrono>
 #include <cstring>
@@ -89,6 +90,11 @@ inline std::uint32_t shared_add(std::uint32_t* word, std::uint32_t value) {
   return std::exchange(*word, *word + value);
 }
 inline void shared_or(std::uint32_t* word, std::uint32_t bits) { *word |= bits; }
+
+/// Of each pair of 16-bit halves.
+inline std::uint32_t larger_halves(std::uint32_t a, std::uint32_t b) {
+  return std::max(a >> 16, b >> 16) << 16 | std::max(a & 0xffff, b & 0xffff);
+}
 
 inline int popcount(std::uint64_t bits) { return std::popcount(bits); }
 

@@ -36,14 +36,9 @@ WW_DEVICE Bytes16 load_ragged(const std::byte* from, int bytes) {
 
 /// Up to 16 bytes, at any alignment.
 WW_DEVICE void store_ragged(std::byte* to, Bytes16 value, int bytes) {
-  const auto address = reinterpret_cast<std::uintptr_t>(to);
-  if (bytes >= 16 && address % 16 == 0) return store16(to, value);
+  if (bytes >= 16 && reinterpret_cast<std::uintptr_t>(to) % 16 == 0) return store16(to, value);
   std::uint64_t low = value.words[0] | std::uint64_t{value.words[1]} << 32;
   std::uint64_t high = value.words[2] | std::uint64_t{value.words[3]} << 32;
-  if (bytes == 8 && address % 8 == 0) {
-    *reinterpret_cast<std::uint64_t*>(to) = low;
-    return;
-  }
   WW_NO_UNROLL
   for (int at = 0; at < bytes && at < 16; ++at) {
     to[at] = static_cast<std::byte>(low);
@@ -59,11 +54,11 @@ class LaneValues {
   /// Those from `at`. The ones past `end` are zeros.
   WW_DEVICE LaneValues(const std::byte* row, std::uint32_t at, std::uint32_t end) {
     const std::byte* from = row + std::size_t{at} * sizeof(T);
-    const int bytes = (static_cast<int>(end) - static_cast<int>(at)) * kVectors;
+    const int bytes = at < end ? static_cast<int>(end - at) * kVectors : 0;
     const bool whole = bytes >= 16 * kVectors && reinterpret_cast<std::uintptr_t>(row) % 16 == 0;
     WW_UNROLL
     for (int i = 0; i < kVectors; ++i) raw_[i] = load16<Reuse::unlikely>(from + std::ptrdiff_t{16} * i, whole);
-    if (whole || bytes <= 0) return;
+    if (whole || bytes == 0) return;
     WW_UNROLL
     for (int i = 0; i < kVectors; ++i) raw_[i] = load_ragged(from + std::ptrdiff_t{16} * i, bytes - 16 * i);
   }
@@ -72,14 +67,21 @@ class LaneValues {
     if constexpr (std::is_same_v<T, float>) {
       return float_from_bits(raw_[i / 4].words[i % 4]);
     } else {
-      return widen(T{static_cast<std::uint16_t>(raw_[i / 8].words[i / 2 % 4] >> i % 2 * 16)});
+      const std::uint32_t pair = raw_[i / 8].words[i / 2 % 4];
+      return std::is_same_v<T, Bfloat16> ? float_from_bits(i % 2 == 0 ? pair << 16 : pair & 0xffff0000)
+                                         : widen(Half{static_cast<std::uint16_t>(pair >> i % 2 * 16)});
     }
   }
 
   WW_DEVICE std::uint32_t peak() const {
     std::uint32_t peak = 0;
     WW_UNROLL
-    for (int i = 0; i < kLaneValues; ++i) peak = larger(peak, magnitude_bits((*this)[i]));
+    for (int i = 0; i < 4 * kVectors; ++i) {
+      const std::uint32_t word = raw_[i / 4].words[i % 4];
+      peak = kVectors == 4 ? larger(peak, word & 0x7fffffff) : larger_halves(peak, word & 0x7fff7fff);
+    }
+    if constexpr (kVectors == 2)
+      peak = magnitude_bits(widen(T{static_cast<std::uint16_t>(larger(peak >> 16, peak & 0xffff))}));
     return peak;
   }
 
@@ -94,34 +96,46 @@ class Quantizer {
   template <class T, class ScalesOf>
   WW_DEVICE void quantize(detail::QuantizedRow format, const std::byte* row, RowPart part, std::byte* const* to,
                           int count, ScalesOf scales_of) const {
+    const ScaleRule rule(format);
     const std::uint32_t end = part.first + part.count;
-    const int block_lanes = format.is_mx() ? 2 : 8;
-    LaneValues<T> next(row, part.first + lane() * kLaneValues, end);
+    // The next round's values load while these are worked on, unless that would take too many registers.
+    constexpr bool kLoadsAhead = sizeof(T) == 2;
+    LaneValues<T> next(row, part.first + lane() * kLaneValues, kLoadsAhead ? end : 0);
+    // A block's lanes share its places out.
+    const int block_lanes = format.has_blocks() ? static_cast<int>(format.block_values()) / kLaneValues : kWarpSize;
+    const int helper = lane() & (block_lanes - 1);
+    std::byte* const first_scales = helper < count ? scales_of(helper) : nullptr;
+    const auto store_scale = [&](Scale scale, std::uint32_t index) {
+      if (helper < count) rule.store(scale, first_scales, index);
+      WW_NO_UNROLL
+      for (int i = helper + block_lanes; i < count; i += block_lanes) rule.store(scale, scales_of(i), index);
+    };
+    const bool aligned = all_aligned(to, count);
     Scale scale{1, 0};
     if (format.format == Quantize::fp8_per_token) {
-      scale = Scale::of(format, peak_of_row<T>(row, part.length));
-      for (int i = lane(); part.first == 0 && i < count; i += kWarpSize) scale.store(format, scales_of(i), 0);
+      scale = rule.of(peak_of_row<T>(row, part.length));
+      if (part.first == 0) store_scale(scale, 0);
     }
     WW_NO_UNROLL
     for (std::uint32_t round = part.first; round < end; round += kRoundValues) {
       const std::uint32_t at = round + lane() * kLaneValues;
-      const LaneValues<T> values = next;
-      next = LaneValues<T>(row, at + kRoundValues, end);
+      const LaneValues<T> values = kLoadsAhead ? next : LaneValues<T>(row, at, end);
+      if constexpr (kLoadsAhead) next = LaneValues<T>(row, at + kRoundValues, end);
       if (format.has_blocks()) {
-        scale = Scale::of(format, peak_among(block_lanes, values.peak()));
-        // A block's lanes share its places out.
-        const int helper = lane() & (block_lanes - 1);
-        const std::uint32_t start = at - helper * kLaneValues;
-        WW_NO_UNROLL
-        for (int i = helper; start < end && i < count; i += block_lanes) {
-          scale.store(format, scales_of(i), format.is_mx() ? start / 32 : start / 128);
-        }
+        std::uint32_t peak = peak_among<1, 2>(values.peak());
+        if (!format.is_mx()) peak = peak_among<2, 8>(peak);
+        scale = rule.of(peak);
+        if (at - helper * kLaneValues < end) store_scale(scale, at >> (format.is_mx() ? 5 : 7));
       }
       const Bytes16 codes = narrowed(format, values, scale.multiplier);
-      if (at >= end) continue;
-      const auto bytes = static_cast<int>(format.bytes_of(end - at < kLaneValues ? end - at : kLaneValues));
-      WW_NO_UNROLL
-      for (int i = 0; i < count; ++i) store_ragged(to[i] + format.bytes_of(at), codes, bytes);
+      if (aligned && at + kLaneValues <= end) {
+        format.is_fp4() ? store_to_all(to, count, at / 2, codes.words[0] | std::uint64_t{codes.words[1]} << 32)
+                        : store_to_all(to, count, at, codes);
+      } else if (at < end) {
+        const auto bytes = static_cast<int>(format.bytes_of(end - at < kLaneValues ? end - at : kLaneValues));
+        WW_NO_UNROLL
+        for (int i = 0; i < count; ++i) store_ragged(to[i] + format.bytes_of(at), codes, bytes);
+      }
     }
   }
 
@@ -147,11 +161,27 @@ class Quantizer {
 
   WW_DEVICE static int lane() { return static_cast<int>(static_cast<unsigned>(thread_index()) % kWarpSize); }
 
-  WW_DEVICE static std::uint32_t peak_among(int lanes, std::uint32_t peak) {
-    WW_UNROLL
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      if (distance < lanes) peak = larger(peak, shuffle(peak, lane() ^ distance));
+  WW_DEVICE static bool all_aligned(std::byte* const* places, int count) {
+    return ballot(lane() < count && reinterpret_cast<std::uintptr_t>(places[lane()]) % 16 != 0) == 0;
+  }
+
+  template <class Word>
+  WW_DEVICE static void store_to_all(std::byte* const* places, int count, std::uint32_t offset, Word word) {
+    WW_NO_UNROLL
+    for (int i = 0; i < count; ++i) {
+      if constexpr (std::is_same_v<Word, Bytes16>) {
+        store16(places[i] + offset, word);
+      } else {
+        *reinterpret_cast<Word*>(places[i] + offset) = word;
+      }
     }
+  }
+
+  /// From the peak of each kFrom neighbouring lanes to that of each kTo.
+  template <int kFrom, int kTo>
+  WW_DEVICE static std::uint32_t peak_among(std::uint32_t peak) {
+    WW_UNROLL
+    for (int distance = kFrom; distance < kTo; distance *= 2) peak = larger(peak, shuffle(peak, lane() ^ distance));
     return peak;
   }
 
@@ -159,12 +189,12 @@ class Quantizer {
   WW_DEVICE static std::uint32_t peak_of_row(const std::byte* row, std::uint32_t length) {
     std::uint32_t peak = 0;
     WW_NO_UNROLL
-    for (std::uint32_t at = lane() * kLaneValues; at < length; at += 2 * kRoundValues) {
+    for (std::uint32_t at = lane() * kLaneValues; at < length; at += (sizeof(T) == 2 ? 2 : 1) * kRoundValues) {
       const LaneValues<T> first(row, at, length);
-      const LaneValues<T> second(row, at + kRoundValues, length);
+      const LaneValues<T> second(row, at + kRoundValues, sizeof(T) == 2 ? length : 0);
       peak = larger(peak, larger(first.peak(), second.peak()));
     }
-    return peak_among(kWarpSize, peak);
+    return peak_among<1, kWarpSize>(peak);
   }
 
   template <class T>

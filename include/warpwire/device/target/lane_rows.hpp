@@ -54,9 +54,11 @@ class VectorSum {
   float sums_[16 / sizeof(T)] = {};
 };
 
-class LaneRows {
+/// A lane has up to kCopyDepth or kSumDepth loads in flight, each of which takes four registers.
+template <std::uint32_t kCopyDepth, int kSumDepth>
+class LaneRowsOf {
  public:
-  WW_DEVICE explicit LaneRows(std::size_t /*staging_bytes*/) {}
+  WW_DEVICE explicit LaneRowsOf(std::size_t /*staging_bytes*/) {}
 
   WW_DEVICE void begin() {}
   WW_DEVICE void finish() {}
@@ -104,7 +106,7 @@ class LaneRows {
 
  private:
   WW_DEVICE static void copy_vectors(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
-    constexpr std::uint32_t kInFlight = 5;
+    constexpr std::uint32_t kInFlight = kCopyDepth;
     WW_NO_UNROLL
     for (std::uint32_t at = lane() * 16; at < bytes; at += kInFlight * kWarpBytes) {
       Bytes16 values[kInFlight];
@@ -144,7 +146,7 @@ class LaneRows {
   template <class T, class ToEach>
   WW_DEVICE static void sum_vectors(const std::byte* const* from, const float* weights, int count, std::uint32_t bytes,
                                     ToEach to_each) {
-    constexpr int kInFlight = 8;
+    constexpr int kInFlight = kSumDepth;
     WW_NO_UNROLL
     for (std::uint32_t at = lane() * 16; at < bytes; at += kWarpBytes) {
       VectorSum<T> sum;
@@ -186,6 +188,8 @@ class LaneRows {
     }
   }
 };
+
+using LaneRows = LaneRowsOf<5, 8>;
 
 }  // namespace target
 }  // namespace WW_TARGET
