@@ -105,6 +105,17 @@ if(WARPWIRE_WITH_CUDA)
   endif()
   target_sources(warpwire_suite PRIVATE suite/cuda_test.cpp)
   target_include_directories(warpwire_suite SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  find_path(WARPWIRE_NVTX nvtx3/nvToolsExt.h PATHS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH)
+  if(WARPWIRE_NVTX)
+    add_library(nvtx_listener MODULE host/nvtx_listener.cpp)
+    target_include_directories(nvtx_listener SYSTEM PRIVATE ${WARPWIRE_NVTX})
+    target_compile_options(nvtx_listener PRIVATE -Wno-cast-function-type)
+    add_test(NAME nvtx_ranges COMMAND warpwire_cli bench moe --backend=cpu --ranks=1 --hidden=8 --tokens=1 --halves)
+    set_tests_properties(nvtx_ranges PROPERTIES
+      ENVIRONMENT NVTX_INJECTION64_PATH=$<TARGET_FILE:nvtx_listener>
+      PASS_REGULAR_EXPRESSION
+      "dispatch_send..warpwire dispatch_recv..warpwire combine_send..warpwire combine_recv.*warpwire dispatch..warpwire combine")
+  endif()
   add_suite(cuda cuda * vector ${optional})
   add_suite(cuda_bulk cuda Moe* bulk ${optional})
   set_tests_properties(cuda cuda_bulk PROPERTIES LABELS gpu RESOURCE_LOCK gpu)

@@ -130,8 +130,11 @@ class Dispatched:
         return self._field("count", "i32", ())
 
     @property
-    def expert_ids(self) -> Array | None:
-        """Layout "tokens" only: [rows, top_k], of the input's dtype. Other ranks' slots, and unused rows, hold -1."""
+    def expert_ids(self) -> Array:
+        """[rows, top_k], of the input's dtype, with -1 in other ranks' slots and unused rows.
+
+        None in the expert layouts.
+        """
         if self._moe._rows.layout != "tokens":
             return None
         return self._field("expert_ids", "i64" if self._wide_ids else "i32", (self._capacity, self._moe._rows.top_k))

@@ -67,7 +67,8 @@ def dispatch(
     except Exception as error:
         raise moe._refusal("dispatch", error) from error.__cause__
     call = moe._core.dispatch(
-        whole, x_at, sent, ids_at, wide_ids, along, weights_at, scales_at, extra_at, buffer, bound, out_at, out_rows, handle
+        whole, x_at, sent, ids_at, wide_ids, along, weights_at, scales_at, extra_at, buffer, bound,
+        out_at, out_rows, handle,
     )  # fmt: skip
     return Dispatched(
         moe, call, library, element, scales_format, extra_format, out, sent, buffer, bound, wide_ids,
@@ -109,7 +110,8 @@ def combine(
             biases = [each for each in (bias if isinstance(bias, (tuple, list)) else [bias]) if each is not None]
             if len(biases) > 2:
                 raise InvalidArgument(f"bias has {len(biases)} arrays, but may have two at most.")
-            first_bias, second_bias, *_ = *(libraries.address("bias", b, dtypes, sums, handle) for b in biases), 0, 0
+            addresses = [libraries.address("bias", each, dtypes, sums, handle) for each in biases]
+            first_bias, second_bias = [*addresses, 0, 0][:2]
         if out is None:
             result, out_at = library.empty(element, sums, handle)
         else:

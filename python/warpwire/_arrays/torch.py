@@ -37,9 +37,7 @@ class TorchLibrary(Library):
         self._device = torch.device("cpu") if self._backend == "cpu" else torch.device("cuda", self._ordinal)
 
     def read(self, name: str, array: Array, stream: int, writing: bool) -> tuple[int, Shape, Element]:
-        if not (
-            array.is_cuda and array.get_device() == self._ordinal if self._on_gpu else array.device == self._device
-        ):
+        if array.device != self._device:
             raise self._wrong_device(name, array.device)
         if not array.is_contiguous():
             raise not_contiguous(name, array.shape, array.stride(), "elements")

@@ -10,7 +10,7 @@ from warpwire.torch import _ops
 
 
 class Dispatched(NamedTuple):
-    """The fields of a `warpwire.Dispatched`, copied. Rows not in use hold zeros and ids of -1, but for column scales."""
+    """The fields of a `warpwire.Dispatched`, copied. Unused rows hold zeros and ids of -1, but in column scales."""
 
     tokens: Tensor
     scales: Tensor | None
