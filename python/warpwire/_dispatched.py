@@ -166,7 +166,10 @@ class Dispatched:
 
     @property
     def output(self) -> Array:
-        """[rows, hidden] of the combine dtype. Experts may write here, and a combine then copies nothing."""
+        """[rows, hidden] of the combine dtype. If the experts write here, a combine copies nothing.
+
+        Write only until the first combine: peers may read it until the buffer's next dispatch has run.
+        """
         rows = self._moe._rows
         return self._field("output", rows.combine_dtypes[0], (*self._axes, rows.hidden), True)
 
@@ -180,7 +183,9 @@ class Dispatched:
         record, address = self._new_record(handle)
         self._moe._core.copy_out(self._core, address, [], handle)
         core = self._moe._core.routing_at(address, self._sent, self._wide_ids, self._bound, self._buffer)
-        return Routing(core, record, self._sent, self._wide_ids, self._bound, self._capacity, self._row_count)
+        # Padded groups must lie as far apart again, also on an exchange for more tokens.
+        bound = self._bound or (self._moe._max_tokens if self._moe._rows.layout == "experts_padded" else 0)
+        return Routing(core, record, self._sent, self._wide_ids, bound, self._capacity, self._row_count)
 
     @property
     def _capacity(self) -> int:

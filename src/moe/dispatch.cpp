@@ -25,6 +25,7 @@ PendingDispatch Exchange::dispatch(moe::Halves halves, Rows x, ExpertIds ids, co
       ids = reinterpret_cast<const std::int32_t*>(routing->state_->record +
                                                   moe::RoutingOffsets(shape_, routing->tokens_).experts);
       if (routing->max_tokens_ != 0) max_tokens = std::min(max_tokens, routing->max_tokens_);
+      if (shape_.padded()) max_tokens = std::min(max_tokens, routing->state_->shape.max_tokens);
     }
     max_tokens = options.max_tokens.value_or(max_tokens);
     check_dispatch(x, ids, options, max_tokens);

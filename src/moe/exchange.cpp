@@ -82,7 +82,7 @@ void Exchange::divide_window(const MoeOptions& options, std::size_t bytes) {
   const std::size_t start = moe::ControlOffsets::bytes(shape_.ranks);
   const std::size_t share = (bytes - start) / options.buffers / kLine * kLine;
   const auto terms = static_cast<std::uint32_t>(hash_of(fmt::format(
-      "{} {} {}", moe::describe(options), shape_.rows, shape_.first_most_experts * (shape_.by_expert() ? 1 : 0))));
+      "{} {} {}", moe::describe(options), shape_.rows, shape_.most_experts_yet * (shape_.by_expert() ? 1 : 0))));
   for (int buffer = 0; buffer < options.buffers; ++buffer) {
     const moe::Site site{
         .comm = comm_->handle(),
@@ -109,7 +109,15 @@ void Exchange::set_expert_ranks(const std::vector<int>& expert_ranks, OptionalSt
   const Stream chosen = comm_->stream_for(stream);
   comm_->require_not_capturing("set_expert_ranks", chosen);
   comm_->synchronize_all({&chosen, 1});
-  table_.place(expert_ranks, chosen);
+  for (const Buffer& buffer : buffers_) {
+    moe::State state{};
+    comm_->backend().copy(&state, window_->local() + buffer.site.control.state, sizeof state, chosen);
+    if (state.pending == 0) continue;
+    throw InvalidArgument(
+        fmt::format("set_expert_ranks: buffer {} is between the halves of a call. Make its receive half first.",
+                    buffer.site.buffer));
+  }
+  shape_.most_experts_yet = std::max(shape_.most_experts_yet, table_.place(expert_ranks, chosen));
 }
 
 std::vector<PeerCounters> Exchange::counters(OptionalStream stream) const {

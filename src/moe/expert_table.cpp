@@ -50,9 +50,9 @@ Table ExpertTable::for_buffer(int buffer) const {
           .bytes_read = static_cast<std::uint32_t>(shape_.by_expert() ? offsets_.totals : offsets_.bytes)};
 }
 
-void ExpertTable::place(const std::vector<int>& expert_ranks, Stream stream) {
-  if (const int most = check_expert_ranks("set_expert_ranks", expert_ranks, shape_.experts, shape_.ranks);
-      most > shape_.most_experts) {
+int ExpertTable::place(const std::vector<int>& expert_ranks, Stream stream) {
+  const int most = check_expert_ranks("set_expert_ranks", expert_ranks, shape_.experts, shape_.ranks);
+  if (most > shape_.most_experts) {
     throw InvalidArgument(fmt::format(
         "set_expert_ranks: a rank would have {} experts, but this exchange of layout \"experts_padded\" has "
         "room for {}. Create it with expert_ranks that give some rank as many.",
@@ -60,6 +60,7 @@ void ExpertTable::place(const std::vector<int>& expert_ranks, Stream stream) {
   }
   const std::vector<std::byte> image = take_placement(expert_ranks);
   backend_->copy(memory_.get(), image.data(), image.size(), stream);
+  return most;
 }
 
 std::vector<Counters> ExpertTable::counters(Stream stream) const {

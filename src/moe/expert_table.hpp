@@ -22,8 +22,8 @@ class ExpertTable {
   const std::shared_ptr<std::byte>& memory() const { return memory_; }
   Table for_buffer(int buffer) const;
 
-  /// Both wait for the stream.
-  void place(const std::vector<int>& expert_ranks, Stream stream);
+  /// Both wait for the stream. This returns the most experts on one rank.
+  int place(const std::vector<int>& expert_ranks, Stream stream);
   std::vector<Counters> counters(Stream stream) const;
 
  private:

@@ -41,9 +41,9 @@ struct Shape {
   static constexpr int kPerSlotBits = 21;
   int alignment;
   int capacity;
-  int rows;                ///< Of the arrays.
-  int most_experts;        ///< That a rank can be given.
-  int first_most_experts;  ///< That a rank had at the start, by which the worst case is reckoned.
+  int rows;              ///< Of the arrays.
+  int most_experts;      ///< That a rank can be given.
+  int most_experts_yet;  ///< That any rank has had, by which the worst case is reckoned.
   Dtype dtype;
   Quantize quantize;
   Quantize combine_quantize;
@@ -95,7 +95,7 @@ struct alignas(16) RoutingHeader {
 
   std::uint64_t serial;   ///< Of a saved copy: kSaved and a hash of what it fits.
   std::uint32_t tag;      ///< The same on all ranks for one routing, and never 0.
-  std::uint32_t spacing;  ///< Tells apart the ways to lay one routing's groups out.
+  std::uint32_t spacing;  ///< Of the groups: their alignment, or their room.
   std::int32_t count;     ///< The rows in use on this rank.
   std::int32_t extent;    ///< The row after the last of those.
   std::int32_t groups;

@@ -112,7 +112,7 @@ Dtype combine_dtype_of(const MoeOptions& options) {
 std::int64_t worst_case(const Shape& shape, int max_tokens) {
   const std::int64_t tokens = std::int64_t{shape.ranks} * max_tokens;
   if (shape.layout != Layout::experts) return tokens;
-  const std::int64_t experts = shape.first_most_experts;
+  const std::int64_t experts = shape.most_experts_yet;
   return round_up(tokens * std::min<std::int64_t>(shape.top_k, experts) + experts * (shape.alignment - 1),
                   shape.alignment);
 }
@@ -132,8 +132,8 @@ Shape shape_of(int ranks, const MoeOptions& options) {
   shape.tile_tokens = std::min(kMaxTileTokens, kPlanWords / shape.bins * 32);
   shape.per_slot = divide_up(1U << Shape::kPerSlotBits, static_cast<unsigned>(shape.top_k));
   shape.alignment = options.alignment;
-  shape.first_most_experts = check_expert_ranks("MoeExchange", ranks_of_experts(ranks, options), shape.experts, ranks);
-  shape.most_experts = shape.padded() ? shape.first_most_experts : shape.experts;
+  shape.most_experts_yet = check_expert_ranks("MoeExchange", ranks_of_experts(ranks, options), shape.experts, ranks);
+  shape.most_experts = shape.padded() ? shape.most_experts_yet : shape.experts;
   shape.dtype = options.dtype;
   shape.quantize = options.quantize;
   shape.combine_quantize = options.combine_quantize;

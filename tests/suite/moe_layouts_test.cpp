@@ -167,6 +167,23 @@ TEST(MoeLayouts, ASavedRoutingCarriesRowsAndSlotValuesInEveryLayout) {
   }
 }
 
+TEST(MoeLayouts, AReplayPutsItsRowsWhereTheRoutingHasThemOrIsRefused) {
+  const MoeOptions padded{.num_experts = 4, .top_k = 2, .hidden = 8, .max_tokens = 4, .layout = Layout::experts_padded};
+  on_ranks(1, [&](Communicator& comm) {
+    MoeOptions options = padded;
+    const Routing narrow = MoeRig(comm, options).dispatch(2).routing();
+    options.max_tokens = 16;
+    MoeRig wide(comm, options);
+    EXPECT_EQ(wide.moe.dispatch({wide.x, 2}, narrow).capacity, 4);
+    options.layout = Layout::experts;
+    const Routing packed = MoeRig(comm, options).dispatch(2).routing();
+    options.alignment = 8;
+    MoeRig aligned(comm, options);
+    expect_error<InvalidArgument>([&] { aligned.moe.dispatch({aligned.x, 2}, packed), comm.synchronize(); },
+                                  {"alignment=1", "has 8"});
+  });
+}
+
 TEST(MoeLayouts, ARoutingOfAnotherLayoutIsRefused) {
   on_ranks(1, [&](Communicator& comm) {
     MoeRig tokens(comm, {.num_experts = 4, .top_k = 2, .hidden = 8, .max_tokens = 4});

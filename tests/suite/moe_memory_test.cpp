@@ -134,6 +134,17 @@ TEST(MoeMemory, WhatAnotherExchangeHasOverwrittenIsStale) {
   });
 }
 
+TEST(MoeMemory, ACombineByAnExchangeJustLikeItMakesADispatchStaleToo) {
+  on_ranks(1, [&](Communicator& comm) {
+    const Window window = window_for(comm);
+    MoeRig first(comm, in(window, kPrefill));
+    MoeRig twin(comm, in(window, kPrefill));
+    const Dispatched got = first.dispatch(2);
+    twin.moe.combine({twin.y, 2}, got.routing(), twin.out);
+    expect_error<InvalidArgument>([&] { first.combine(got), comm.synchronize(); }, {"stale", "another exchange"});
+  });
+}
+
 TEST(MoeMemory, AGraphThatOutlivesItsExchangeIsRefused) {
   on_ranks(1, [&](Communicator& comm) {
     const Window window = window_for(comm);

@@ -82,6 +82,7 @@ TEST(MoePlacement, TotalsAddUpOverBuffersButNotOverReplays) {
         for (std::size_t i = 0; i < expected.size(); ++i) expected[i] += batch.received(comm.rank()).expert_counts[i];
         EXPECT_TRUE(same(totals_of(rig), expected));
       }
+      comm.barrier();
     });
   }
 }
@@ -94,6 +95,21 @@ TEST(MoePlacement, ABadTableIsRefusedAndTheOldOneStays) {
     expect_error<InvalidArgument>([&] { rig.moe.set_expert_ranks(std::vector(9, -1)); }, {"expert_ranks[0]=-1"});
     expect_error<InvalidArgument>([&] { rig.moe.set_expert_ranks(std::vector(9, 1)); }, {"9 experts", "room for 5"});
     rig.round(Batch(options, {3, 3, 3, 3}, 1));
+  });
+}
+
+TEST(MoePlacement, AMoveIsRefusedBetweenHalvesAndWidensACallsBound) {
+  const MoeOptions options{
+      .num_experts = 4, .top_k = 3, .hidden = 8, .max_tokens = 8, .layout = Layout::experts, .capacity = 100};
+  on_ranks(2, [&](Communicator& comm) {
+    MoeRig rig(comm, options, {.max_tokens = 3});
+    const PendingDispatch sent = rig.moe.dispatch_send({}, nullptr);
+    expect_error<InvalidArgument>([&] { rig.moe.set_expert_ranks({0, 0, 0, 1}); }, {"between the halves"});
+    rig.moe.dispatch_recv(sent);
+    rig.moe.set_expert_ranks({0, 0, 0, 1});
+    MoeOptions moved = options;
+    moved.expert_ranks = {0, 0, 0, 1};
+    rig.round(Batch(moved, {3, 3}, 1, [](int, int, int slot) { return slot; }).bounded(3));
   });
 }
 

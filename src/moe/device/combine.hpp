@@ -32,8 +32,9 @@ class Combine {
       kind_.prepare();
       ok = await_results();
     }
-    // Only once the peers' kernels of this call run, or the next one's blocks could take their SMs on a shared GPU.
-    if (halves.send) let_next_kernel_start();
+    // On a shared GPU the next kernel's blocks can take the SMs of a peer whose receive half has yet to start, which
+    // costs a large batch more than it gains.
+    if (halves.send || kPath != RowPath::bulk) let_next_kernel_start();
     if (ok && halves.receive) {
       mover_.begin();
       kind_.gather(mover_);
@@ -50,9 +51,7 @@ class Combine {
 
  private:
   WW_DEVICE Operation operation() const { return {Kind::kOperation, epoch_}; }
-  WW_DEVICE std::uint32_t tag() const {
-    return (header_.tag + header_.spacing * 0x9e3779b2 + workspace_.site.options) ^ Kind::kTagFlip;
-  }
+  WW_DEVICE std::uint32_t tag() const { return (header_.tag + workspace_.site.options) ^ Kind::kTagFlip; }
 
   WW_DEVICE bool may_start() const {
     const State& state = workspace_.state();

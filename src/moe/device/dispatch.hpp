@@ -88,12 +88,19 @@ class Dispatch {
     return progress;
   }
 
+  WW_DEVICE std::uint32_t spacing() const { return shape().padded() ? arguments_.capacity : shape().alignment; }
+
+  /// A combine with the saved routing must find the rows where this dispatch puts them.
   WW_DEVICE bool replay_fits() const {
-    if (arguments_.replayed == nullptr || arguments_.replayed->placement == table_.placement) return true;
-    if (block_.rank() == 0) {
-      workspace_.comm.fail(
-          operation(), "this routing was saved under other expert_ranks than the exchange has now. Dispatch by ids");
-    }
+    const RoutingHeader* saved = arguments_.replayed;
+    if (saved == nullptr || (saved->placement == table_.placement && saved->spacing == spacing())) return true;
+    if (block_.rank() != 0) return false;
+    const char* trouble = shape().padded()
+                              ? "this routing was saved with room for {} rows an expert, but this call has {}"
+                              : "this routing was saved with alignment={}, but this exchange has {}";
+    if (saved->placement != table_.placement)
+      trouble = "this routing was saved under other expert_ranks than the exchange has now. Dispatch by ids";
+    workspace_.comm.fail(operation(), trouble, saved->spacing, spacing());
     return false;
   }
 
@@ -204,7 +211,7 @@ class Dispatch {
     const std::uint32_t new_tag = (static_cast<std::uint32_t>(epoch_) + workspace_.site.salt) * 2 + 1;
     header() = {.serial = 0,
                 .tag = progress.replayed_tag != 0 ? progress.replayed_tag : new_tag,
-                .spacing = static_cast<std::uint32_t>(shape().padded() ? arguments_.capacity : shape().alignment),
+                .spacing = spacing(),
                 .count = progress.rows,
                 .extent = shared_.totals.extent,
                 .groups = kByExpert ? table_.local_experts : 1,
@@ -235,8 +242,9 @@ class Dispatch {
   }
 
   WW_DEVICE void receive(const Progress& progress) {
-    // Only once the peers' kernels of this call run, or the next one's blocks could take their SMs on a shared GPU.
-    if (arguments_.halves.send) let_next_kernel_start();
+    // On a shared GPU the next kernel's blocks can take the SMs of a peer whose receive half has yet to start, which
+    // costs a large batch more than it gains.
+    if (arguments_.halves.send || kKind.path != RowPath::bulk) let_next_kernel_start();
     if (!kByExpert && progress.closes && Warp{}.index() == 0)
       total_expert_counts(workspace_, table_, progress.replayed_tag == 0);
     if (arguments_.arranges)

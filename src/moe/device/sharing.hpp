@@ -57,12 +57,14 @@ WW_DEVICE bool is_laid_out(const Workspace& workspace) {
 
 /// One thread calls it once all blocks have departed. What the call has overwritten becomes stale.
 WW_DEVICE void claim_window(const Workspace& workspace) {
+  if (!workspace.site.shared) return;
+  State& state = workspace.state();
+  if (state.contents.serial >> 32 != workspace.table.owner) state.contents.serial = 0;
   if (is_laid_out(workspace)) return;
   for_each_overlaid(workspace, [](const ControlOffsets&, State& other) {
     other.contents = {};
     other.begin = other.end = other.options = 0;
   });
-  State& state = workspace.state();
   state.contents = {};
   state.begin = workspace.arrays.routing;
   state.end = workspace.arrays.end;
