@@ -138,7 +138,7 @@ void MoeRig::expect_received(const Batch& batch, const Dispatched& got) {
   const auto holds = [&]<class T>(const void* array, const std::vector<T>& values) {
     return same(download<T>(comm, array, values.size()), values);
   };
-  const auto rows_hold = [&](Bytes all, const Bytes& in_use) {
+  const auto rows_hold = [&](const Bytes& all, const Bytes& in_use) {
     const std::size_t row_bytes = got.rows != 0 ? all.size() / got.rows : 0;
     Bytes wanted = options.zero_unused ? Bytes(all.size()) : all;
     for (std::size_t i = 0; i < expected.rows.size(); ++i) {
