@@ -4,7 +4,11 @@
 #if __has_include(<nvtx3/nvToolsExt.h>)
 #include <nvtx3/nvToolsExt.h>
 
-warpwire::detail::TraceRange::TraceRange(const char* name) noexcept { nvtxRangePushA(name); }
+warpwire::detail::TraceRange::TraceRange(const char* name) noexcept {
+  // NVTX's own first use races with another thread's.
+  [[maybe_unused]] static const bool kReady = (nvtxInitialize(nullptr), true);
+  nvtxRangePushA(name);
+}
 warpwire::detail::TraceRange::~TraceRange() { nvtxRangePop(); }
 #else
 warpwire::detail::TraceRange::TraceRange(const char* /*name*/) noexcept {}
