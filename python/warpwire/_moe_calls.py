@@ -107,11 +107,10 @@ def combine(
                 )
             weights_at = libraries.address("weights", weights, _F32, (got._sent, rows.top_k), handle)
         if bias is not None:
-            biases = [each for each in (bias if isinstance(bias, (tuple, list)) else [bias]) if each is not None]
-            if len(biases) > 2:
-                raise InvalidArgument(f"bias has {len(biases)} arrays, but may have two at most.")
-            addresses = [libraries.address("bias", each, dtypes, sums, handle) for each in biases]
-            first_bias, second_bias = [*addresses, 0, 0][:2]
+            first_bias, second_bias = (
+                0 if each is None else libraries.address("bias", each, dtypes, sums, handle)
+                for each in two_biases(bias)
+            )
         if out is None:
             result, out_at = library.empty(element, sums, handle)
         else:
@@ -139,6 +138,14 @@ def combine_weights(moe: "MoeExchange", g: Array, got: Dispatched | Routing, out
         raise moe._refusal("combine_weights", error) from error.__cause__
     moe._core.combine_weights(g_at, count, got._core, out_at, handle)
     return library.hand_over(new, handle) if out is None else out
+
+
+def two_biases(bias: Any) -> list[Array | None]:
+    """Those that were passed, and then None."""
+    biases = [each for each in (bias if isinstance(bias, (tuple, list)) else [bias]) if each is not None]
+    if len(biases) > 2:
+        raise InvalidArgument(f"bias has {len(biases)} arrays, but may have two at most.")
+    return [*biases, None, None][:2]
 
 
 def _side_bytes(

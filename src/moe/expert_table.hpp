@@ -18,7 +18,6 @@ class ExpertTable {
   /// Different for each table of this process.
   std::uint32_t number() const { return number_; }
   const std::vector<int>& local_experts() const { return local_experts_; }
-  int shown_experts() const { return shown_experts_; }
   const std::shared_ptr<std::byte>& memory() const { return memory_; }
   Table for_buffer(int buffer) const;
 

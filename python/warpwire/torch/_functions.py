@@ -6,6 +6,7 @@ from torch import Tensor
 
 from warpwire._errors import InvalidArgument, Unsupported
 from warpwire._moe import MoeExchange
+from warpwire._moe_calls import two_biases
 from warpwire.torch import _ops
 
 
@@ -81,10 +82,10 @@ def combine(
         raise moe._refusal("combine", error)
     if moe._rows.layout == "experts_padded" and y.dim() == 3 and y.shape[1] == moe._capacity:
         y = y.flatten(0, 1)
-    biases = [each for each in (bias if isinstance(bias, (tuple, list)) else [bias]) if each is not None]
-    if len(biases) > 2:
-        raise moe._refusal("combine", InvalidArgument(f"bias has {len(biases)} arrays, but may have two at most."))
-    first, second, *_ = *biases, None, None
+    try:
+        first, second = two_biases(bias)
+    except InvalidArgument as refused:
+        raise moe._refusal("combine", refused) from None
     factors = None if weights is None else weights.float()
     out: Tensor = _ops.combine(y, factors, first, second, got.routing, got.sent, moe._number)
     return out
