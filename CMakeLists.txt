@@ -4,6 +4,7 @@ project(warpwire VERSION 0.1.0 LANGUAGES CXX)
 option(WARPWIRE_BUILD_TESTS "Build the tests, the examples and the baselines" ${PROJECT_IS_TOP_LEVEL})
 option(WARPWIRE_WERROR "Treat warnings as errors" OFF)
 option(WARPWIRE_REQUIRE_GPU "Fail, and do not skip, the GPU tests where there is no GPU" OFF)
+set(WARPWIRE_UCX "" CACHE PATH "A UCX that the library looks for at run time, and whose headers tests use")
 set(WARPWIRE_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

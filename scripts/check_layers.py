@@ -9,7 +9,7 @@ from pathlib import Path
 LAYERS: dict[str, tuple[str, ...]] = {
     "base": ("src/base/", "include/warpwire/"),
     "target": ("include/warpwire/device/target", "src/backend/program.hpp"),
-    "platform": ("src/backend/", "src/bootstrap/"),
+    "platform": ("src/backend/", "src/bootstrap/", "src/net/", "src/topology/"),
     "communicator": (
         "src/comm/",
         "src/proxy/",

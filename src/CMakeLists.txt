@@ -39,8 +39,22 @@ add_library(warpwire SHARED
   moe/routing.cpp
   moe/schedule.cpp
   moe/shape.cpp
+  net/cards.cpp
+  net/settings.cpp
+  net/striping.cpp
+  net/ucx_endpoint.cpp
+  net/ucx_library.cpp
+  net/ucx_transport.cpp
   proxy/engine_path.cpp
-  proxy/proxy.cpp)
+  proxy/exposures.cpp
+  proxy/link.cpp
+  proxy/network.cpp
+  proxy/network_share.cpp
+  proxy/polling_thread.cpp
+  proxy/proxy.cpp
+  proxy/request_checks.cpp
+  topology/pci_tree.cpp)
+set_property(SOURCE net/ucx_library.cpp PROPERTY COMPILE_DEFINITIONS WW_UCX_PREFIX="${WARPWIRE_UCX}")
 add_library(warpwire::warpwire ALIAS warpwire)
 set_target_properties(warpwire PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 # What it holds of fmt, spdlog and the standard library must not stand in for another library's copy, such as torch's.
@@ -53,6 +67,7 @@ target_link_libraries(warpwire PRIVATE warpwire_fmt warpwire_spdlog Threads::Thr
 warpwire_add_program(warpwire collectives_program collectives/device/kernels.cpp)
 warpwire_add_program(warpwire comm_program comm/device/kernels.cpp)
 warpwire_add_program(warpwire moe_program moe/device/kernels.cpp)
+warpwire_add_program(warpwire relay_program moe/device/relay/kernels.cpp)
 
 if(WARPWIRE_WITH_CUDA)
   target_sources(warpwire PRIVATE

@@ -12,6 +12,7 @@ add_library(test_support STATIC
   support/ranks.cpp
   support/reference.cpp
   support/reference_formats.cpp
+  support/shuffled_network.cpp
   support/target.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC warpwire_internal GTest::gtest)
@@ -22,8 +23,9 @@ function(add_test_target name)
   set(moe_source ${PROJECT_SOURCE_DIR}/src/moe/device/kernels.cpp)
   set(collectives_source ${PROJECT_SOURCE_DIR}/src/collectives/device/kernels.cpp)
   set(comm_source ${PROJECT_SOURCE_DIR}/src/comm/device/kernels.cpp)
+  set(relay_source ${PROJECT_SOURCE_DIR}/src/moe/device/relay/kernels.cpp)
   set(test_source support/kernels.cpp)
-  foreach(program collectives comm moe test)
+  foreach(program collectives comm moe relay test)
     add_library(${program}_${name} OBJECT ${${program}_source})
     target_include_directories(${program}_${name} PRIVATE .)
     target_link_libraries(${program}_${name} PRIVATE warpwire_internal)
@@ -58,6 +60,7 @@ target_link_libraries(warpwire_suite PRIVATE test_support warpwire_bench)
 
 # These need no particular device.
 add_executable(warpwire_host_tests
+  host/cards_test.cpp
   host/cli_test.cpp
   host/communicator_test.cpp
   host/cpu_rows_test.cpp

@@ -11,6 +11,7 @@
 #include "warpwire/detail/kernel.hpp"
 #include "warpwire/dtype.hpp"
 #include "warpwire/error.hpp"
+#include "warpwire/network_options.hpp"
 #include "warpwire/path.hpp"
 #include "warpwire/stream.hpp"
 #include "warpwire/unique_id.hpp"
@@ -45,6 +46,7 @@ struct CommunicatorOptions {
   std::string node{};
   /// Seconds. It bounds every wait, on the host and in kernels.
   double timeout = 60.0;
+  NetworkOptions network{};
 };
 
 struct PutOptions {
@@ -89,6 +91,8 @@ class Communicator {
   int device() const;
   /// The ranks of this node, this one included, in rising order.
   std::vector<int> local_ranks() const;
+  /// The ranks of each node. Nodes are numbered by their lowest ranks.
+  std::vector<std::vector<int>> nodes() const;
   /// This rank's own stream.
   Stream stream() const;
 
@@ -123,6 +127,7 @@ class Communicator {
   // pass the same array twice, or this rank's part of the larger one.
   //
   // Floats are summed in f32, in rank order, and rounded once, so all ranks get the same bits. i32 and i64 wrap round.
+  // Across nodes, the sums of the nodes are made in that way, and then their sum.
 
   /// `out` gets the sum of all ranks' `x`. Both have `count` elements.
   void all_reduce(const void* x, void* out, std::size_t count, Dtype dtype, const CollectiveOptions& options = {});

@@ -7,5 +7,6 @@
 #include "warpwire/device/launcher.hpp"
 #include "warpwire/device/mailbox.hpp"
 #include "warpwire/device/quantize.hpp"
+#include "warpwire/device/rails.hpp"
 #include "warpwire/device/rows.hpp"
 #include "warpwire/device/window.hpp"

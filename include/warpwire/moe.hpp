@@ -128,6 +128,9 @@ struct PeerCounters {
   std::uint64_t combine_rows = 0;    ///< Read from the peer.
   std::uint64_t combine_bytes = 0;
   std::uint64_t wait_ns = 0;
+  /// All that this rank has put to a peer on another node: rows, their descriptions, and flags.
+  std::uint64_t network_transfers = 0;
+  std::uint64_t network_bytes = 0;
 };
 
 /// The token exchange of a mixture-of-experts layer. Its calls are collective and stream-ordered, and may be
@@ -142,8 +145,10 @@ class MoeExchange {
   MoeExchange& operator=(const MoeExchange&) = delete;
   ~MoeExchange();
 
-  /// The device memory that an exchange takes on each rank.
+  /// The device memory that an exchange takes on each rank of one node.
   static std::size_t bytes_needed(int ranks, const MoeOptions& options);
+  /// The same for nodes with so many ranks each.
+  static std::size_t bytes_needed_across(const std::vector<int>& node_sizes, const MoeOptions& options);
 
   /// The rows of room on each rank.
   std::int64_t capacity() const;
@@ -164,7 +169,7 @@ class MoeExchange {
   Dispatched dispatch(Rows x, const Routing& routing, const DispatchOptions& options = {});
 
   /// Takes one row of `y` for each received row, and writes each token's sum to `out`, [tokens, hidden]. It sums in
-  /// f32, in a fixed order, and rounds once. `y` may end after the last row in use.
+  /// f32, in a fixed order, and rounds once, or across nodes each node's sum first. `y` may end after the last row in use.
   void combine(Rows y, const Routing& got, void* out, const CombineOptions& options = {});
   /// Takes f32 rows shaped like `Dispatched::weights` home. `out`, [tokens, top_k], gets each slot's value, or 0.
   void combine_weights(Rows g, const Routing& got, float* out, OptionalStream stream = {});

@@ -12,6 +12,7 @@ struct SpawnOptions {
   /// Deals the ranks, in equal runs, into this many pretended nodes.
   int nodes = 1;
   double timeout = 60.0;
+  NetworkOptions network{};
 };
 
 /// Runs `fn` on each of `ranks` threads, each with a communicator and a stream of its own, and waits for their

@@ -43,6 +43,7 @@ struct DeviceInfo {
   std::size_t granularity;         ///< Of shareable allocations, and of where they are mapped.
   std::size_t max_dynamic_shared;  ///< Bytes for one block.
   int max_concurrent_streams;      ///< In one process. Work on further streams may queue behind unrelated work.
+  std::string pci_address{};       ///< "0000:3b:00.0", or empty.
 };
 
 /// Memory that another process can map. The handle keeps it alive.
@@ -89,7 +90,7 @@ struct LaunchShape {
   bool start_early = false;
 };
 
-/// Copies from this rank's device to one other, in order, and needs no compute unit. One thread uses it.
+/// Copies from this rank's device to one other, in order, and needs no compute unit. One thread at a time uses it.
 class CopyEngine {
  public:
   struct Copy {
@@ -148,6 +149,8 @@ class Backend {
   virtual void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) = 0;
   /// `destination` is a device's hardware identity. Any thread may call it.
   virtual std::unique_ptr<CopyEngine> open_copy_engine(const std::string& destination) = 0;
+  /// For a thread of the library's own, on which another library may call the device's driver.
+  virtual void prepare_thread() noexcept {}
   virtual void synchronize(Stream stream) = 0;
   /// Whether `synchronize` would return, or throw, at once.
   virtual bool is_done(Stream stream) = 0;

@@ -107,6 +107,14 @@ bool Address::is_loopback() const {
   return family() == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&as<sockaddr_in6>().sin6_addr);
 }
 
+std::string Address::interface() const {
+  const std::vector<Interface> interfaces = list_interfaces();
+  for (const Interface& candidate : interfaces) {
+    if (candidate.address.with_port(0).describe() == with_port(0).describe()) return candidate.name;
+  }
+  return interfaces.empty() || is_loopback() ? "lo" : interfaces.front().name;
+}
+
 int Address::port() const {
   return ntohs(family() == AF_INET ? as<sockaddr_in>().sin_port : as<sockaddr_in6>().sin6_port);
 }

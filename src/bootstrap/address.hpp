@@ -23,6 +23,8 @@ class Address {
   int family() const { return storage_.ss_family; }
   bool is_tcp() const { return family() == AF_INET || family() == AF_INET6; }
   bool is_loopback() const;
+  /// The interface of this host that has the address, or else the one that `of_interface` would take.
+  std::string interface() const;
   int port() const;
   Address with_port(int port) const;
   /// The same port on every interface.

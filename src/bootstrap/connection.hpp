@@ -10,7 +10,7 @@
 
 namespace warpwire::detail {
 
-enum class FrameKind : std::uint16_t { hello = 0x7701, roster, refusal, contribution, failure };
+enum class FrameKind : std::uint16_t { hello = 0x7701, roster, refusal, contribution, failure, note };
 
 struct Frame {
   FrameKind kind;

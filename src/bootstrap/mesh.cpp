@@ -39,11 +39,12 @@ Mesh::~Mesh() {
   thread_.join();
 }
 
-void Mesh::start(MeshObserver& observer, std::function<void()> also_poll) {
-  thread_ = std::thread([this, &observer, also_poll = std::move(also_poll)] { listen(observer, also_poll); });
+void Mesh::start(std::vector<MeshObserver*> observers) {
+  observers_ = std::move(observers);
+  thread_ = std::thread(&Mesh::listen, this);
 }
 
-void Mesh::listen(MeshObserver& observer, const std::function<void()>& also_poll) {
+void Mesh::listen() {
   std::vector<pollfd> watched;
   watched.reserve(peers_.size());
   for (const Connection& connection : roster_.connections) watched.push_back({connection.socket(), POLLIN, 0});
@@ -52,20 +53,23 @@ void Mesh::listen(MeshObserver& observer, const std::function<void()>& also_poll
     ::poll(watched.data(), watched.size(), kPollMilliseconds);
     for (int peer = 0; peer < size(); ++peer) {
       if (peer == rank_ || watched[peer].revents == 0) continue;
-      hear(peer, observer);
+      hear(peer);
       if (roster_.connections[peer].ended()) watched[peer].fd = -1;
     }
-    observer.poll();
-    also_poll();
+    for (MeshObserver* observer : observers_) observer->poll();
   }
 }
 
-void Mesh::hear(int peer, MeshObserver& observer) {
+void Mesh::hear(int peer) {
   Connection& connection = roster_.connections[peer];
   while (auto frame = connection.try_receive()) {
     if (frame->kind == FrameKind::contribution) {
       const std::lock_guard lock(mutex_);
       peers_[peer].inbox.push_back(std::move(*frame));
+      continue;
+    }
+    if (frame->kind == FrameKind::note) {
+      for (MeshObserver* observer : observers_) observer->peer_noted(peer, frame->bytes);
       continue;
     }
     FailureNotice notice;
@@ -75,13 +79,13 @@ void Mesh::hear(int peer, MeshObserver& observer) {
     } catch (const Error& error) {
       notice = {error.what(), {peer}};
     }
-    observer.peer_failed(peer, notice);
+    for (MeshObserver* observer : observers_) observer->peer_failed(peer, notice);
     const std::lock_guard lock(mutex_);
     peers_[peer].failure = std::move(notice);
   }
   if (connection.ended()) {
     log_info(fmt::format("Rank {}: rank {} has closed or died.", rank_, peer));
-    observer.peer_gone(peer);
+    for (MeshObserver* observer : observers_) observer->peer_gone(peer);
     const std::lock_guard lock(mutex_);
     peers_[peer].gone = true;
   }
@@ -146,10 +150,15 @@ void Mesh::announce(const FailureNotice& notice) {
   Writer writer;
   writer.text(notice.message).ranks(notice.culprits);
   for (int peer = 0; peer < size(); ++peer) {
-    if (peer == rank_) continue;
-    const std::lock_guard lock(peers_[peer].sending);
-    roster_.connections[peer].send(FrameKind::failure, writer.bytes(), Deadline(0));
+    if (peer != rank_) send_at_once(peer, FrameKind::failure, writer.bytes());
   }
+}
+
+void Mesh::send_note(int peer, std::string_view note) { send_at_once(peer, FrameKind::note, note); }
+
+void Mesh::send_at_once(int peer, FrameKind kind, std::string_view bytes) {
+  const std::lock_guard lock(peers_[peer].sending);
+  roster_.connections[peer].send(kind, bytes, Deadline(0));
 }
 
 }  // namespace warpwire::detail

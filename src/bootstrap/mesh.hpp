@@ -21,8 +21,9 @@ struct FailureNotice {
 class MeshObserver {
  public:
   virtual ~MeshObserver() = default;
-  virtual void peer_failed(int peer, const FailureNotice& notice) = 0;
+  virtual void peer_failed(int /*peer*/, const FailureNotice& /*notice*/) {}
   virtual void peer_gone(int peer) = 0;
+  virtual void peer_noted(int /*peer*/, std::string_view /*note*/) {}
   /// Called every few milliseconds.
   virtual void poll() = 0;
 };
@@ -35,8 +36,8 @@ class Mesh {
   Mesh& operator=(const Mesh&) = delete;
   ~Mesh();
 
-  /// Starts the control thread. The observer must outlive the mesh. `also_poll` is called after its `poll`.
-  void start(MeshObserver& observer, std::function<void()> also_poll);
+  /// Starts the control thread. The observers must outlive the mesh, and hear of each thing in their order.
+  void start(std::vector<MeshObserver*> observers);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(roster_.contacts.size()); }
@@ -48,6 +49,8 @@ class Mesh {
 
   /// Any thread may call it. It does not wait for a peer that has stopped reading.
   void announce(const FailureNotice& notice);
+  /// Likewise, for one peer's observers.
+  void send_note(int peer, std::string_view note);
 
  private:
   struct Peer {
@@ -57,8 +60,9 @@ class Mesh {
     bool gone = false;
   };
 
-  void listen(MeshObserver& observer, const std::function<void()>& also_poll);
-  void hear(int peer, MeshObserver& observer);
+  void listen();
+  void hear(int peer);
+  void send_at_once(int peer, FrameKind kind, std::string_view bytes);
   std::vector<int> awaited_peers(std::string_view operation) const;
 
   Roster roster_;
@@ -68,6 +72,7 @@ class Mesh {
   std::mutex mutex_;  // Guards each peer's inbox, failure and gone.
   std::condition_variable changed_;
   std::vector<Peer> peers_;
+  std::vector<MeshObserver*> observers_;
   Descriptor stop_;
   std::thread thread_;
 };

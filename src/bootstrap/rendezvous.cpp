@@ -52,8 +52,8 @@ class Meeting {
                     door_.listen(Invitation::on_this_host().root),
                     {}};
     if (invitation_.root.is_tcp()) {
-      const bool choose = setting("WARPWIRE_INTERFACE") || (invitation_.root_is_named && towards_root.is_loopback());
-      contact.on_network = door_.listen(choose ? Address::of_interface("") : towards_root.with_port(0));
+      const bool choose = !me_.interface.empty() || (invitation_.root_is_named && towards_root.is_loopback());
+      contact.on_network = door_.listen(choose ? Address::of_interface(me_.interface) : towards_root.with_port(0));
     }
     return contact;
   }
@@ -75,7 +75,7 @@ class Meeting {
     Address address = invitation_.root;
     if (invitation_.root_is_named) {
       address =
-          setting("WARPWIRE_INTERFACE") ? Address::of_interface("").with_port(address.port()) : address.wildcard();
+          !me_.interface.empty() ? Address::of_interface(me_.interface).with_port(address.port()) : address.wildcard();
     }
     Doorman door(invitation_.secret);
     try {

@@ -26,6 +26,7 @@ struct Attendee {
   int size;
   std::string node_label;
   double timeout;
+  std::string interface{};  ///< To listen on, if the user has named one.
 };
 
 /// Ranks report to rank 0, which tells them of each other; then every pair connects. After that rank 0 has no

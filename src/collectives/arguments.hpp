@@ -43,6 +43,43 @@ struct Desk {
   alignas(128) std::uint64_t words[2][kWords];
 };
 
+/// The most nodes whose parts a rank can sum.
+inline constexpr int kMaxSummedNodes = 128;
+
+/// What stands for a Desk and its staging where the ranks span nodes. Each array of mailboxes and each area is there
+/// twice, for the two parities of the epoch.
+struct Station {
+  WW_HOST_DEVICE constexpr Station(std::size_t ranks, Spread spread)
+      : slots(static_cast<std::size_t>(spread.inlets()) * spread.largest_node),
+        area_bytes(slots * kLeastSlotBytes > kStagingBytes ? slots * kLeastSlotBytes : kStagingBytes),
+        row_bytes((ranks * sizeof(std::uint64_t) + 127) / 128 * 128),
+        their_terms(kPosts + 2 * kMeetings * row_bytes),
+        areas(their_terms + sizeof(Terms) / sizeof(std::uint64_t) * row_bytes),
+        bytes(areas + 2 * kAreas * area_bytes) {}
+
+  enum Meeting : std::uint8_t { kShown, kCrossed, kLanded, kMeetings };
+  enum Area : std::uint8_t { kShownParts, kOutbox, kInbox, kAreas };
+
+  WW_HOST_DEVICE constexpr std::size_t post(Meeting meeting, std::uint64_t epoch, int source) const {
+    return kPosts + (2 * static_cast<std::size_t>(meeting) + epoch % 2) * row_bytes + source * sizeof(std::uint64_t);
+  }
+  WW_HOST_DEVICE constexpr std::size_t area(Area which, std::uint64_t epoch) const {
+    return areas + (2 * static_cast<std::size_t>(which) + epoch % 2) * area_bytes;
+  }
+
+  static constexpr std::size_t kEpoch = 0;
+  static constexpr std::size_t kOwnTerms = 8;
+  static constexpr std::size_t kPosts = 128;
+  static constexpr std::size_t kLeastSlotBytes = 4096;
+
+  std::size_t slots;  ///< The most chunks in an area: one for each client and rank of a node.
+  std::size_t area_bytes;
+  std::size_t row_bytes;
+  std::size_t their_terms;  ///< [ranks], written only when the tags differ.
+  std::size_t areas;
+  std::size_t bytes;
+};
+
 /// Where each rank's `x` lies, if in a window: at `offset + rank * rank_step`.
 struct Place {
   bool in_window;

@@ -49,16 +49,19 @@ std::uint32_t tag_of(const Arguments& arguments, const WindowMemory* window) {
 std::shared_ptr<Collectives> create_collectives(CommState& comm) { return std::make_shared<Collectives>(comm); }
 
 Collectives::Collectives(CommState& comm) : comm_(comm), blocks_(thresholds_of(comm).most_blocks) {
-  if (std::cmp_not_equal(comm.membership().team(Team::local).size(), comm.size())) return;
+  constexpr int kMostBlocksAcrossNodes = 8;
+  const bool spans = comm.membership().spans_nodes();
+  if (spans) blocks_ = kMostBlocksAcrossNodes;
   const auto frames = comm.agree("Communicator", "", [&] {
     push_words_ = load_required(comm.backend(), collectives_program(), "push_words");
     push_bytes_ = load_required(comm.backend(), collectives_program(), "push_bytes");
     pull_ = load_required(comm.backend(), collectives_program(), "pull");
     meet_ = load_required(comm.backend(), collectives_program(), "meet");
+    across_ = load_required(comm.backend(), collectives_program(), "across");
     return Contribution{Writer().integer(comm.block_share()).bytes()};
   });
   for (const Frame& frame : frames) blocks_ = std::min(blocks_, Reader(frame.bytes).integer<int>());
-  const std::size_t block_bytes = sizeof(collectives::Desk) + std::size_t{2} * collectives::kStagingBytes;
+  const std::size_t block_bytes = spans ? collectives::Station(comm.size(), comm.handle().spread).bytes : sizeof(collectives::Desk) + std::size_t{2} * collectives::kStagingBytes;
   workspace_ = allocate_window(comm, "Communicator", blocks_ * block_bytes);
 }
 
@@ -66,6 +69,7 @@ void Collectives::run(const Call& call) {
   comm_.run_or_tell_peers([&] {
     const Stream stream = comm_.stream_for(call.options.stream);
     Arguments arguments = check(call, stream);
+    if (comm_.membership().spans_nodes()) return cross_nodes(arguments, stream);
     if (!arguments.terms.by_engine && try_push(arguments, stream)) return;
     const auto window = find_place(arguments, stream);
     arguments.tag = tag_of(arguments, window.get());
@@ -73,18 +77,25 @@ void Collectives::run(const Call& call) {
   });
 }
 
-Arguments Collectives::check(const Call& call, Stream stream) const {
+void Collectives::check_path(const Call& call) const {
   const char* name = name_of(call.kind);
   const Path path = call.options.path;
+  if (!comm_.membership().spans_nodes()) {
+    if (path == Path::automatic || path == Path::direct || (path == Path::copy_engine && !sums(call.kind))) return;
+    throw Unsupported(fmt::format("{}: within a node it runs only on the direct {}.", name,
+                                  sums(call.kind) ? "path" : "and copy-engine paths"));
+  }
+  if (path != Path::automatic && path != Path::network)
+    throw Unsupported(fmt::format("{}: these {} ranks span nodes, so it runs only on the network path.", name, comm_.size()));
+  if (const int nodes = comm_.handle().spread.nodes; sums(call.kind) && nodes > collectives::kMaxSummedNodes)
+    throw Unsupported(fmt::format("{}: it sums over at most {} nodes, and there are {}.", name, collectives::kMaxSummedNodes, nodes));
+  comm_.network().require_rails(name);
+}
+
+Arguments Collectives::check(const Call& call, Stream stream) const {
+  const char* name = name_of(call.kind);
   const Dtype dtype = call.dtype;
-  if (!workspace_) {
-    throw Unsupported(fmt::format(
-        "{}: these {} ranks span nodes, and a collective cannot. Split the communicator by node.", name, comm_.size()));
-  }
-  if (path != Path::automatic && path != Path::direct && (path != Path::copy_engine || sums(call.kind))) {
-    throw Unsupported(
-        fmt::format("{}: it runs only on the direct {}.", name, sums(call.kind) ? "path" : "and copy-engine paths"));
-  }
+  check_path(call);
   if (sums(call.kind) && dtype_bits(dtype) < 16) {
     throw InvalidArgument(fmt::format("{}: it sums f32, f16, bf16, i32 and i64, but not {}.", name, dtype_name(dtype)));
   }
@@ -112,7 +123,7 @@ Arguments Collectives::check(const Call& call, Stream stream) const {
   arguments.comm = comm_.handle();
   arguments.workspace = workspace_->handle;
   arguments.staging_offset = blocks_ * sizeof(collectives::Desk);
-  arguments.terms = {x.bytes, call.kind, dtype, path == Path::copy_engine};
+  arguments.terms = {x.bytes, call.kind, dtype, call.options.path == Path::copy_engine};
   arguments.x = static_cast<const std::byte*>(x.data);
   arguments.out = static_cast<std::byte*>(call.out);
   arguments.cut.whole_bytes = larger.bytes;
@@ -177,6 +188,26 @@ void Collectives::pull(Arguments arguments, Stream stream) const {
   comm_.backend().launch_with(
       pull_, {static_cast<int>(divide_up(cut.part_bytes, cut.block_bytes)), static_cast<int>(warps), 0, true},
       arguments, stream);
+}
+
+void Collectives::cross_nodes(Arguments arguments, Stream stream) const {
+  // Up to this, a second trip over the network would cost an all-reduce more than sending the whole array to each node.
+  constexpr std::size_t kMostOneShotBytes = 64 << 10;
+  constexpr std::size_t kBytesPerBlock = 64 << 10;
+  const Spread spread = comm_.handle().spread;
+  const collectives::Station station(comm_.size(), spread);
+  collectives::Cut& cut = arguments.cut;
+  const Kind kind = arguments.terms.kind;
+  const bool two_shots = kind == Kind::all_reduce && cut.whole_bytes * (spread.nodes - 1) > kMostOneShotBytes;
+  if (two_shots) cut.part_bytes = round_up(divide_up(cut.whole_bytes, comm_.size()), kLineBytes);
+  const bool one_part = kind == Kind::all_gather || (kind == Kind::all_reduce && !two_shots);
+  const std::size_t room = station.area_bytes / (one_part ? spread.inlets() : station.slots) / kLineBytes * kLineBytes;
+  const auto most_blocks = std::clamp<std::size_t>(cut.whole_bytes / kBytesPerBlock, 1, blocks_);
+  cut.block_bytes = round_up(std::max<std::size_t>(divide_up(cut.part_bytes, most_blocks), 1), kLineBytes);
+  cut.chunk_bytes = static_cast<std::uint32_t>(std::min(room, cut.block_bytes));
+  arguments.tag = tag_of(arguments, nullptr);
+  const auto blocks = static_cast<int>(std::max<std::size_t>(divide_up(cut.part_bytes, cut.block_bytes), 1));
+  comm_.backend().launch_with(across_, {blocks, comm_.backend().device().max_warps, 0, true}, arguments, stream);
 }
 
 /// The same steps as the pull kernel's, with all blocks' staging as one pair of buffers. The first meeting shows that

@@ -31,6 +31,8 @@ class Collectives {
   std::shared_ptr<const WindowMemory> find_place(collectives::Arguments& arguments, Stream stream);
   bool try_push(collectives::Arguments arguments, Stream stream) const;
   void pull(collectives::Arguments arguments, Stream stream) const;
+  void check_path(const Call& call) const;
+  void cross_nodes(collectives::Arguments arguments, Stream stream) const;
   void copy_on_engines(const collectives::Arguments& arguments, const WindowMemory* window, Stream stream) const;
 
   CommState& comm_;
@@ -39,7 +41,8 @@ class Collectives {
   KernelEntry push_bytes_;
   KernelEntry pull_;
   KernelEntry meet_;
-  std::shared_ptr<const WindowMemory> workspace_;  ///< Null if the ranks span nodes.
+  KernelEntry across_;
+  std::shared_ptr<const WindowMemory> workspace_;
   std::set<std::shared_ptr<const WindowMemory>> kept_for_graphs_;
 };
 

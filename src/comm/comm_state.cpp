@@ -10,6 +10,7 @@
 #include "bootstrap/wire.hpp"
 #include "comm/window_memory.hpp"
 #include "comm_program.hpp"
+#include "net/settings.hpp"
 
 namespace warpwire::detail {
 namespace {
@@ -41,6 +42,20 @@ std::string process_identity() {
   return fmt::format("{}.{}", immortal<Token>().text, getpid());
 }
 
+/// The end of the control window, from its teams on.
+std::vector<std::int32_t> tables_of(const Membership& membership) {
+  std::vector<std::int32_t> words;
+  for (std::vector<int> team : membership.teams) {
+    team.resize(membership.members.size());
+    words.insert(words.end(), team.begin(), team.end());
+  }
+  for (const std::vector<int>& node : membership.nodes) words.insert(words.end(), node.begin(), node.end());
+  for (const Seat seat : membership.seats) words.insert(words.end(), {seat.node, seat.index});
+  words.push_back(0);
+  for (const int size : membership.node_sizes()) words.push_back(words.back() + size);
+  return words;
+}
+
 struct Numbers {
   std::atomic<std::uint32_t> last = 0;
 };
@@ -63,9 +78,14 @@ CommState::CommState(CommSetup setup) : setup_(std::move(setup)), number_(++immo
 
 std::shared_ptr<CommState> CommState::create(CommSetup setup) {
   validate(setup);
+  setup.options.network = with_environment(setup.options.network);
   std::shared_ptr<CommState> state(new CommState(std::move(setup)));
   state->connect();
   state->create_control_window();
+  state->agree("Communicator", "", [&] {
+    state->network().open_if_wanted();
+    return Contribution{};
+  });
   state->collectives_ = create_collectives(*state);
   log_info(fmt::format("Rank {} of {} runs on {} ({}).", state->rank(), state->size(), state->backend().device().name,
                        state->backend().device().identity));
@@ -74,7 +94,7 @@ std::shared_ptr<CommState> CommState::create(CommSetup setup) {
 
 void CommState::connect() {
   const CommunicatorOptions& options = setup_.options;
-  mesh_ = std::make_unique<Mesh>(rendezvous(setup_.invitation, {rank(), size(), options.node, options.timeout}), rank(),
+  mesh_ = std::make_unique<Mesh>(rendezvous(setup_.invitation, {rank(), size(), options.node, options.timeout, options.network.interface}), rank(),
                                  options.timeout);
   int index_on_host = 0;
   for (int peer = 0; peer < rank(); ++peer) index_on_host += mesh_->contact(peer).host == host_identity() ? 1 : 0;
@@ -86,6 +106,7 @@ void CommState::connect() {
     backend_ = setup_.make_backend({options.backend, options.device, index_on_host});
     reclaimer_ = std::make_shared<Reclaimer>([this] { return idle(); });
     kernels_ = {load_required(*backend_, comm_program(), "transfer"),
+load_required(*backend_, comm_program(), "transfer_by_network"),
                 load_required(*backend_, comm_program(), "wait_for_signal")};
     page = backend_->pinned_page();
   } catch (const Error&) {
@@ -93,10 +114,16 @@ void CommState::connect() {
     page = {std::reinterpret_pointer_cast<std::byte>(std::make_shared<HostStatus>()), nullptr};
   }
   errors_ = std::make_unique<ErrorState>(*mesh_, page, options.timeout);
-  proxy_ = std::make_unique<Proxy>(*this, reinterpret_cast<HostStatus*>(page.host.get())->ring, setup_.ring_depth);
-  mesh_->start(*errors_, [this] { proxy_->wake_if_posted(); });
+  std::vector<MeshObserver*> observers{errors_.get()};
+  if (!failure) {
+    proxy_ = std::make_unique<Proxy>(*this, reinterpret_cast<HostStatus*>(page.host.get())->ring, setup_.ring_depth);
+    observers.push_back(proxy_.get());
+  }
+  mesh_->start(std::move(observers));
 
-  const auto frames = agree("Communicator", "", [&] {
+  const std::string terms =
+      fmt::format("connections={}", connections_name(options.network.connections.value_or(Connections::all)));
+  const auto frames = agree("Communicator", terms, [&] {
     if (failure) std::rethrow_exception(failure);
     const DeviceInfo& device = backend_->device();
     Writer writer;
@@ -105,7 +132,7 @@ void CommState::connect() {
         .text(device.backend)
         .text(device.identity)
         .text(device.unit_pool);
-    return Contribution{writer.integer(device.max_concurrent_streams).bytes()};
+    return Contribution{writer.integer(device.max_concurrent_streams).text(device.pci_address).bytes()};
   });
   std::vector<Member> members;
   for (int peer = 0; peer < size(); ++peer) {
@@ -114,7 +141,7 @@ void CommState::connect() {
     if (peer == 0) name_ = proposed_name;
     const Contact& contact = mesh_->contact(peer);
     members.push_back({contact.host, contact.node, reader.text(), reader.text(), reader.text(), reader.text(),
-                       reader.integer<int>()});
+                       reader.integer<int>(), reader.text()});
   }
   membership_ = Membership::of(std::move(members), rank());
   Crowding& crowding = membership_.crowding;
@@ -126,15 +153,14 @@ void CommState::create_control_window() {
   const ControlLayout layout{static_cast<std::size_t>(size())};
   const std::size_t heap_start = round_up(layout.bytes(), SmallHeap::kAlignment);
   control_ = allocate_window(*this, "Communicator", heap_start + SmallHeap::kBytes, [&](std::byte* local) {
-    for (int team = 0; team < kTeams; ++team) {
-      const std::vector<int>& members = membership_.teams[team];
-      backend_->copy(local + layout.member(team, 0), members.data(), members.size() * sizeof(int), backend_->stream());
-    }
+    const std::vector<std::int32_t> tables = tables_of(membership_);
+    backend_->copy(local + layout.member(0, 0), tables.data(), tables.size() * sizeof tables[0], backend_->stream());
   });
   small_heap_ = std::make_shared<SmallHeap>(std::shared_ptr<std::byte>(control_, control_->local() + heap_start));
   handle_.control = control_->handle;
   handle_.status = errors_->device_status();
   handle_.failed = reinterpret_cast<std::uint64_t*>(control_->local() + ControlLayout::kFailed);
+  handle_.spread = spread_of(membership_.node_sizes());
   handle_.ring_depth = setup_.ring_depth;
   handle_.timeout_ns = static_cast<std::uint64_t>(setup_.options.timeout * 1e9);
   for (int team = 0; team < kTeams; ++team) {
@@ -145,6 +171,7 @@ void CommState::create_control_window() {
 
 void CommState::close() noexcept {
   if (errors_) errors_->abort_kernels();
+  if (proxy_ && errors_->failed()) network().lose_patience();
   // The connections stay up until the kernels are done, or peers would give up on posts that are still to come.
   const bool drained = !backend_ || drain_kernels();
   if (proxy_) proxy_->stop();

@@ -23,6 +23,7 @@ struct CommSetup {
   int size;
   CommunicatorOptions options;
   BackendFactory make_backend = detail::make_backend;
+  TransportFactory open_transport{};  ///< Empty for UCX.
   Crowding inherited{};
   std::uint32_t ring_depth = kMaxRingDepth;  ///< A power of two.
 };
@@ -30,6 +31,7 @@ struct CommSetup {
 /// They are loaded at the start, since loading can wait for a running kernel that waits for their work.
 struct CommKernels {
   KernelEntry transfer;
+  KernelEntry transfer_by_network;
   KernelEntry wait_for_signal;
 };
 
@@ -50,6 +52,9 @@ class CommState {
 
   int rank() const { return setup_.rank; }
   int size() const { return setup_.size; }
+  const CommSetup& setup() const { return setup_; }
+  Mesh& mesh() const { return *mesh_; }
+  Network& network() const { return proxy_->network(); }
   Backend& backend() const { return *backend_; }
   ErrorState& errors() const { return *errors_; }
   Reclaimer& reclaimer() const { return *reclaimer_; }

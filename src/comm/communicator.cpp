@@ -72,6 +72,7 @@ int Communicator::size() const { return state_of(*this)->size(); }
 std::string Communicator::backend() const { return state_of(*this)->backend().device().backend; }
 int Communicator::device() const { return state_of(*this)->backend().device().ordinal; }
 std::vector<int> Communicator::local_ranks() const { return state_of(*this)->membership().team(Team::local); }
+std::vector<std::vector<int>> Communicator::nodes() const { return state_of(*this)->membership().nodes; }
 Stream Communicator::stream() const { return state_of(*this)->backend().stream(); }
 detail::CommHandle Communicator::handle() const { return state_of(*this)->handle(); }
 

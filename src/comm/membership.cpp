@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/arithmetic.hpp"
 #include "warpwire/error.hpp"
 
 namespace warpwire::detail {
@@ -47,18 +48,21 @@ void validate(const std::vector<Member>& members) {
 Membership Membership::of(std::vector<Member> members, int rank) {
   validate(members);
   const Member& me = members[rank];
-  std::map<std::string, int> node_sizes;
-  std::vector<int> local_indices;
-  local_indices.reserve(members.size());
-  for (const Member& member : members) local_indices.push_back(node_sizes[member.node]++);
+  Membership result{.members = {}, .teams = {}, .nodes = {}, .seats = {}, .crowding = {0, 0}};
+  std::map<std::string, int> numbers;
+  for (const Member& member : members) {
+    const int node = numbers.try_emplace(member.node, numbers.size()).first->second;
+    result.nodes.resize(numbers.size());
+    result.seats.push_back({node, static_cast<int>(result.nodes[node].size())});
+    result.nodes[node].push_back(static_cast<int>(result.seats.size()) - 1);
+  }
 
-  Membership result{.members = {}, .teams = {}, .crowding = {0, 0}};
   const auto join = [&](Team team, int peer) { result.teams[static_cast<int>(team)].push_back(peer); };
   for (int peer = 0; peer < static_cast<int>(members.size()); ++peer) {
     const Member& member = members[peer];
     join(Team::world, peer);
     if (member.node == me.node) join(Team::local, peer);
-    if (local_indices[peer] == local_indices[rank]) join(Team::rail, peer);
+    if (result.seats[peer].index == result.seats[rank].index) join(Team::rail, peer);
     if (!member.competes_with(me)) continue;
     ++result.crowding.on_device;
     if (member.process == me.process) ++result.crowding.in_process;
@@ -69,6 +73,18 @@ Membership Membership::of(std::vector<Member> members, int rank) {
 
 int Membership::index_in(Team which, int rank) const {
   return static_cast<int>(std::find(team(which).begin(), team(which).end(), rank) - team(which).begin());
+}
+
+std::vector<int> Membership::node_sizes() const {
+  std::vector<int> sizes;
+  sizes.reserve(nodes.size());
+  for (const std::vector<int>& node : nodes) sizes.push_back(static_cast<int>(node.size()));
+  return sizes;
+}
+
+Spread spread_of(std::span<const int> node_sizes) {
+  const auto [smallest, largest] = std::ranges::minmax(node_sizes);
+  return {static_cast<int>(node_sizes.size()), largest, divide_up(largest, smallest)};
 }
 
 }  // namespace warpwire::detail

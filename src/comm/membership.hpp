@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct Member {
   std::string device;  ///< Its hardware identity.
   std::string unit_pool;
   int max_concurrent_streams;
+  std::string pci_address;
 
   bool competes_with(const Member& other) const {
     return host == other.host && device == other.device && unit_pool == other.unit_pool;
@@ -35,10 +37,20 @@ struct Membership {
 
   const std::vector<int>& team(Team which) const { return teams[static_cast<int>(which)]; }
   int index_in(Team which, int rank) const;
+  bool spans_nodes() const { return nodes.size() > 1; }
+  bool share_node(int a, int b) const { return seats[a].node == seats[b].node; }
+  /// See device/rails.hpp.
+  int partner_of(int rank, int node) const { return nodes[node][seats[rank].index % nodes[node].size()]; }
+  std::vector<int> node_sizes() const;
 
   std::vector<Member> members;
   std::array<std::vector<int>, kTeams> teams;
+  std::vector<std::vector<int>> nodes;  ///< The ranks of each.
+  std::vector<Seat> seats;
   Crowding crowding;
 };
+
+/// Each size is at least 1.
+Spread spread_of(std::span<const int> node_sizes);
 
 }  // namespace warpwire::detail

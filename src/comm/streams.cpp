@@ -60,6 +60,7 @@ void CommState::synchronize(OptionalStream stream) {
   }
   await_proxy();
   reclaimer_->collect();
+  network().free_unused_windows();
   errors_->check();
 }
 
@@ -68,7 +69,7 @@ void CommState::await_proxy() {
   poll_until([&] {
     if (proxy_->idle()) return true;
     if (!deadline.passed()) return false;
-    throw Error(fmt::format("synchronize on rank {}: what kernels posted to the copy engines was not done within {} s.",
+    throw Error(fmt::format("synchronize on rank {}: what kernels posted to the proxy was not done within {} s.",
                             rank(), setup_.options.timeout));
   });
 }

@@ -14,6 +14,18 @@ struct TransferArguments {
   int slot;  ///< To signal afterwards, or kNoSlot. Only a kernel of one block can.
 };
 
+struct NetworkArguments {
+  CommHandle comm;
+  bool gets;
+  WindowHandle remote;
+  std::size_t remote_offset;
+  WindowHandle local;
+  std::size_t local_offset;
+  std::size_t bytes;
+  int peer;
+  int slot;
+};
+
 struct WaitArguments {
   CommHandle comm;
   int source;

@@ -66,6 +66,7 @@ class WindowBuilder {
                         reader.integer<std::size_t>(), reader.integer<std::size_t>()});
     }
     memory_->serial = comm_.next_serial();
+    memory_->exposures = comm_.network().exposures();
     const std::string key =
         fmt::format("{}/{} {} {}", comm_.name(), memory_->serial, locals_.front(), backend_.device().identity);
     std::shared_ptr<const WindowMemory> owned;

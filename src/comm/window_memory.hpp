@@ -11,6 +11,13 @@ namespace warpwire::detail {
 
 /// One rank's hold on a window's memory.
 struct WindowMemory {
+  WindowMemory() = default;
+  WindowMemory(const WindowMemory&) = delete;
+  WindowMemory& operator=(const WindowMemory&) = delete;
+  ~WindowMemory() {
+    if (const auto shared = exposures.lock()) shared->forget(serial);
+  }
+
   /// Null for a rank on another node.
   std::byte* address_of(int rank) const { return starts[rank] == kUnreachable ? nullptr : handle.base + starts[rank]; }
   std::byte* local() const { return address_of(handle.rank); }
@@ -22,6 +29,7 @@ struct WindowMemory {
   std::shared_ptr<AddressRange> range;
   std::shared_ptr<const Shareable> own;
   std::shared_ptr<std::byte> device_starts;
+  std::weak_ptr<Exposures> exposures;
 };
 
 struct WindowState {

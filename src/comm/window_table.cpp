@@ -17,13 +17,21 @@ void WindowTable::enter(const std::shared_ptr<WindowMemory>& memory, const std::
     last_id_ = (last_id_ + 1) % kIds;
   } while (by_id_.contains(last_id_));
   memory->handle.id = last_id_;
-  by_id_[last_id_] = {memory, owned, reinterpret_cast<std::uintptr_t>(memory->local()), memory->handle.nbytes};
+  by_id_[last_id_] = {memory, owned, memory->serial, reinterpret_cast<std::uintptr_t>(memory->local()), memory->handle.nbytes};
 }
 
 std::shared_ptr<const WindowMemory> WindowTable::with_id(std::uint32_t id) const {
   const std::lock_guard lock(mutex_);
   const auto found = by_id_.find(id);
   return found == by_id_.end() ? nullptr : found->second.mapped.lock();
+}
+
+std::shared_ptr<const WindowMemory> WindowTable::with_serial(std::uint64_t serial) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, entry] : by_id_) {
+    if (entry.serial == serial) return entry.mapped.lock();
+  }
+  return nullptr;
 }
 
 std::shared_ptr<const WindowMemory> WindowTable::holding(const void* data, std::size_t bytes) const {

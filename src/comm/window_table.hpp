@@ -16,6 +16,7 @@ class WindowTable {
   void enter(const std::shared_ptr<WindowMemory>& memory, const std::shared_ptr<const WindowMemory>& owned);
   /// Also one that has been dropped, while queued work may still use it.
   std::shared_ptr<const WindowMemory> with_id(std::uint32_t id) const;
+  std::shared_ptr<const WindowMemory> with_serial(std::uint64_t serial) const;
   /// A window that still has an owner, and whose part on this rank holds all these bytes. Null if there is none.
   /// Of several it is the smallest, since ranks register a range inside a window to give it one place on all of them.
   std::shared_ptr<const WindowMemory> holding(const void* data, std::size_t bytes) const;
@@ -24,6 +25,7 @@ class WindowTable {
   struct Entry {
     std::weak_ptr<const WindowMemory> mapped;
     std::weak_ptr<const WindowMemory> owned;
+    std::uint64_t serial;
     std::uintptr_t start;
     std::size_t bytes;
   };

@@ -56,6 +56,12 @@ struct DispatchArguments {
   const RoutingHeader* replayed;  ///< The routing that `ids` come from, if any.
 };
 
+/// Before a call across nodes in a shared window.
+struct TurnArguments {
+  Site site;
+  bool of_dispatch;
+};
+
 struct ByteCopy {
   const std::byte* from;
   std::byte* to;

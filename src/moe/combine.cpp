@@ -68,8 +68,7 @@ void Exchange::combine_weights(Rows g, const Routing& got, float* out, OptionalS
     check("the input", {g.data, sizeof(float) * std::min<std::int64_t>(g.count, shape_.rows) * shape_.weights_in_row()},
           sizeof(float));
     check("out", {out, sizeof(float) * got.tokens_ * shape_.top_k}, sizeof(float));
-    const moe::Launch launch = scheduler_.schedule_slots(arguments);
-    comm_->backend().launch_with(launch.kernel, launch.shape, arguments, chosen);
+    scheduler_.queue_slots(arguments, chosen);
   });
 }
 
@@ -139,7 +138,8 @@ void Exchange::keep_inputs(moe::CombineArguments& arguments) const {
         arguments.tokens, shape_.max_tokens));
   }
   std::byte* base = window_->local();
-  if (arguments.weights != nullptr) {
+  // Across nodes the send half passes the weights on.
+  if (arguments.weights != nullptr && !shape_.spans_nodes()) {
     arguments.weights = reinterpret_cast<float*>(
         keep(arguments.weights, base + arguments.site.arrays.kept_weights, shape_.top_k * sizeof(float)));
   }
@@ -151,8 +151,7 @@ void Exchange::keep_inputs(moe::CombineArguments& arguments) const {
 
 void Exchange::launch(moe::CombineArguments& arguments, Stream stream) const {
   const bool stages = shape_.packed_bytes != 0 || arguments.y != window_->local() + arguments.site.arrays.results;
-  const moe::Launch launch = scheduler_.schedule(arguments, stages && arguments.halves.send);
-  comm_->backend().launch_with(launch.kernel, launch.shape, arguments, stream);
+  scheduler_.queue(arguments, stages && arguments.halves.send, stream);
 }
 
 }  // namespace warpwire::detail

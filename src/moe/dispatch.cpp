@@ -45,7 +45,7 @@ PendingDispatch Exchange::dispatch(moe::Halves halves, Rows x, ExpertIds ids, co
     if (routing != nullptr) arguments.replayed = reinterpret_cast<const moe::RoutingHeader*>(routing->state_->record);
     const Stream stream = comm_->stream_for(options.stream);
     check_arrays(arguments, stream);
-    launch(arguments, stream);
+    scheduler_.queue(arguments, stream);
     return call;
   });
 }
@@ -57,7 +57,7 @@ Dispatched Exchange::dispatch_recv(const PendingDispatch& sent, OptionalStream s
       throw InvalidArgument("dispatch_recv: this handle did not come from this exchange's dispatch_send.");
     }
     moe::DispatchArguments arguments = dispatch_arguments(kReceive, sent);
-    launch(arguments, comm_->stream_for(stream));
+    scheduler_.queue(arguments, comm_->stream_for(stream));
     return sent.got_;
   });
 }
@@ -122,11 +122,6 @@ moe::DispatchArguments Exchange::dispatch_arguments(moe::Halves halves, const Pe
     if (!shape_.padded()) arguments.room = static_cast<int>(std::min(got.capacity, call.out_->count));
   }
   return arguments;
-}
-
-void Exchange::launch(moe::DispatchArguments& arguments, Stream stream) const {
-  const moe::Launch launch = scheduler_.schedule(arguments);
-  comm_->backend().launch_with(launch.kernel, launch.shape, arguments, stream);
 }
 
 Dispatched Exchange::received(const DispatchOptions& options, int tokens, int max_tokens) const {

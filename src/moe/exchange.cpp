@@ -23,14 +23,8 @@ Exchange::~Exchange() {
 }
 
 void Exchange::prepare(const MoeOptions& options) {
-  if (const std::size_t locals = comm_->membership().team(Team::local).size();
-      std::cmp_not_equal(locals, comm_->size())) {
-    throw Unsupported(
-        fmt::format("MoeExchange: only {} of the {} ranks are on rank {}'s node, and an exchange cannot "
-                    "span nodes. Split the communicator by node.",
-                    locals, comm_->size(), comm_->rank()));
-  }
-  shape_ = moe::shape_of(comm_->size(), options);
+  shape_ = moe::shape_of(comm_->membership().node_sizes(), options);
+  if (shape_.spans_nodes()) comm_->network().require_rails("MoeExchange");
   // Buffers may be used on several streams at once, and the waiting blocks of all must then fit on the GPU together.
   const int share = comm_->block_share();
   const int usual = comm_->backend().device().warp_size == 1 ? share : std::max(1, share / options.buffers);
@@ -67,8 +61,9 @@ void Exchange::borrow_window(const MoeOptions& options) {
   }
   prepare(options);
   if (window->handle.nbytes < moe::shared_bytes(shape_, options.buffers)) {
-    throw InvalidArgument(fmt::format("MoeExchange: memory has {} bytes, but bytes_needed is {} for these options.",
-                                      window->handle.nbytes, moe::window_bytes(shape_, options.buffers)));
+    throw InvalidArgument(fmt::format("MoeExchange: memory has {} bytes, but bytes_needed is {} for these options{}.",
+                                      window->handle.nbytes, moe::window_bytes(shape_, options.buffers),
+                                      shape_.spans_nodes() ? " and this communicator's nodes" : ""));
   }
   window_ = window;
   table_ = {comm_->backend(), comm_->allocate_small("MoeExchange", moe::TableOffsets(shape_, options.buffers).bytes),
@@ -129,8 +124,8 @@ std::vector<PeerCounters> Exchange::counters(OptionalStream stream) const {
       shape_.packed_bytes != 0 ? shape_.hidden + QuantizedRow{shape_.combine_quantize, shape_.hidden}.scale_bytes()
                                : shape_.result_bytes;
   std::vector<PeerCounters> peers;
-  for (const auto& [out, back, wait_ns] : table_.counters(chosen))
-    peers.push_back({out, out * out_bytes, back, back * back_bytes, wait_ns});
+  for (const auto& [out, back, wait_ns, transfers, bytes] : table_.counters(chosen))
+    peers.push_back({out, out * out_bytes, back, back * back_bytes, wait_ns, transfers, bytes});
   return peers;
 }
 

@@ -26,7 +26,7 @@ struct RoutingFacts {
   int buffer;
 };
 
-/// The host side of a MoeExchange: it checks each call and launches one kernel. dispatch.cpp, combine.cpp and
+/// The host side of a MoeExchange: it checks each call and queues its kernels. dispatch.cpp, combine.cpp and
 /// routing.cpp hold those calls.
 class Exchange {
  public:
@@ -83,7 +83,6 @@ class Exchange {
   void check_dispatch(Rows x, ExpertIds ids, const DispatchOptions& options, int max_tokens) const;
   void check_arrays(const moe::DispatchArguments& arguments, Stream stream) const;
   moe::DispatchArguments dispatch_arguments(moe::Halves halves, const PendingDispatch& call) const;
-  void launch(moe::DispatchArguments& arguments, Stream stream) const;
   Dispatched received(const DispatchOptions& options, int tokens, int max_tokens) const;
 
   moe::CombineArguments combine_arguments(moe::Halves halves, const PendingCombine& call, Rows y) const;

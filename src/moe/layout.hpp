@@ -14,6 +14,8 @@ inline constexpr int kMaxHidden = 1 << 24;
 inline constexpr int kMaxSideBytes = 1 << 24;
 inline constexpr int kMaxAlignment = 1 << 16;
 inline constexpr int kMaxBiases = 2;
+/// Between nodes, a batch travels in up to so many chunks.
+inline constexpr int kMaxChunks = 12;
 
 /// Tokens are planned a tile at a time, in a bitmap of so many words, so that any batch fits in shared memory.
 inline constexpr int kPlanWords = 2560;
@@ -22,6 +24,7 @@ inline constexpr int kMaxTileTokens = 1024;
 struct Shape {
   WW_HOST_DEVICE constexpr bool by_expert() const { return layout != Layout::tokens; }
   WW_HOST_DEVICE constexpr bool padded() const { return layout == Layout::experts_padded; }
+  WW_HOST_DEVICE constexpr bool spans_nodes() const { return spread.nodes > 1; }
   /// Of `Dispatched::weights`, in a row.
   WW_HOST_DEVICE constexpr int weights_in_row() const { return by_expert() ? 1 : top_k; }
   WW_HOST_DEVICE constexpr int scale_stride(int rows_of_room) const {
@@ -33,7 +36,7 @@ struct Shape {
   int top_k;
   int max_tokens;
   Layout layout;
-  int bins;
+  int bins;     ///< The experts, or the ranks of a node.
   int fan_out;  ///< The routes of a token: the most ranks that it can reach, or one for each slot.
   int tile_tokens;
   /// slot * per_slot >> kPerSlotBits is slot / top_k, for the slots of a tile.
@@ -58,11 +61,13 @@ struct Shape {
   std::uint32_t packed_scales;  ///< Where those start, or 0.
   bool local_ids;
   bool zero_unused;
+  Spread spread;
+  std::size_t staging_bytes;  ///< For what crosses the network. See relay_layout.hpp.
 };
 
 static_assert(kMaxTileTokens * kMaxTopK * kMaxTopK <= 1 << Shape::kPerSlotBits, "Shape::per_slot would round wrongly");
 
-/// Where a token's copy lies. A rank of -1 is no place.
+/// Where a token's copy lies. A rank of -1 is no place. Across nodes, `row` counts only its source's rows in its bin.
 struct alignas(8) Route {
   std::int32_t row;
   std::int16_t rank;
@@ -110,21 +115,33 @@ struct RoutingOffsets {
     routes = carver.take(tokens * shape.fan_out * sizeof(Route));
     experts = carver.take(tokens * shape.top_k * sizeof(std::int32_t));
     slot_ranks = carver.take(shape.by_expert() ? 0 : tokens * shape.top_k * sizeof(std::int32_t));
+    if (shape.spans_nodes()) {
+      seats = carver.take(tokens * shape.top_k * sizeof(std::int32_t));
+      chunk_ends = carver.take(sizeof(std::int32_t) * shape.spread.nodes * kMaxChunks);
+      bin_starts = carver.take(sizeof(Group) * shape.bins);
+      client_starts = carver.take(sizeof(std::int32_t) * shape.spread.inlets() * shape.bins);
+    }
     bytes = carver.end();
   }
 
   /// `bytes` is at most most_fixed_bytes(shape) + tokens * bytes_per_token(shape).
   static constexpr std::size_t most_fixed_bytes(const Shape& shape) {
-    return RoutingOffsets(shape, 0).bytes + 3 * Carver::kLineBytes;
+    return RoutingOffsets(shape, 0).bytes + (shape.spans_nodes() ? 4 : 3) * Carver::kLineBytes;
   }
   static constexpr std::size_t bytes_per_token(const Shape& shape) {
-    return shape.fan_out * sizeof(Route) + (shape.by_expert() ? 1 : 2) * sizeof(std::int32_t) * shape.top_k;
+    const std::size_t words = (shape.by_expert() ? 1 : 2) + (shape.spans_nodes() ? 1 : 0);
+    return shape.fan_out * sizeof(Route) + words * sizeof(std::int32_t) * shape.top_k;
   }
 
   static constexpr std::size_t kGroups = Carver::kLineBytes;
   std::size_t routes = 0;      ///< [tokens][fan_out], by rising rank or by slot.
   std::size_t experts = 0;     ///< [tokens][top_k]
   std::size_t slot_ranks = 0;  ///< [tokens][top_k]
+  // Across nodes.
+  std::size_t seats = 0;          ///< [tokens][top_k]: the token's place among those that went to the slot's node.
+  std::size_t chunk_ends = 0;     ///< [nodes][kMaxChunks], in those places.
+  std::size_t bin_starts = 0;     ///< [bins]: a Group for each of this node's.
+  std::size_t client_starts = 0;  ///< [inlets][bins]: the rows of lower ranks than this rank's client there.
   std::size_t bytes = 0;
 };
 
@@ -140,7 +157,7 @@ struct BufferOffsets {
     routing = carver.take(RoutingOffsets(shape, batch).bytes);
     expert_counts = carver.take(experts * sizeof(std::int32_t));
     expert_offsets = carver.take((experts + 1) * sizeof(std::int32_t));
-    tallies = carver.take(shape.by_expert() ? 0 : shape.ranks * experts * sizeof(std::int32_t));
+    tallies = carver.take(shape.by_expert() ? 0 : shape.spread.largest_node * experts * sizeof(std::int32_t));
     ids = carver.take(shape.by_expert() ? 0 : rows * shape.top_k * sizeof(std::int64_t));
     notes = carver.take(shape.by_expert() ? rows * sizeof(Note) : 0);
     weights = carver.take(rows * shape.weights_in_row() * sizeof(float));
@@ -154,6 +171,7 @@ struct BufferOffsets {
     weight_results = carver.take(rows * shape.weights_in_row() * sizeof(float));
     results = carver.take(rows * shape.result_bytes);
     packed_results = carver.take(rows * shape.packed_bytes);
+    staging = carver.take(shape.staging_bytes);
     end = carver.end();
   }
 
@@ -161,7 +179,7 @@ struct BufferOffsets {
   std::size_t routing = 0;
   std::size_t expert_counts = 0;
   std::size_t expert_offsets = 0;
-  std::size_t tallies = 0;  ///< [source][most_experts]
+  std::size_t tallies = 0;  ///< [sender in this node][most_experts]
   std::size_t ids = 0;
   std::size_t notes = 0;
   std::size_t weights = 0;
@@ -177,6 +195,7 @@ struct BufferOffsets {
   std::size_t weight_results = 0;
   std::size_t results = 0;
   std::size_t packed_results = 0;
+  std::size_t staging = 0;
   std::size_t end = 0;
 };
 

@@ -25,7 +25,11 @@ detail::Exchange& MoeExchange::exchange() const {
 }
 
 std::size_t MoeExchange::bytes_needed(int ranks, const MoeOptions& options) {
-  return detail::moe::window_bytes(detail::moe::shape_of(ranks, options), options.buffers);
+  return bytes_needed_across({ranks}, options);
+}
+
+std::size_t MoeExchange::bytes_needed_across(const std::vector<int>& node_sizes, const MoeOptions& options) {
+  return detail::moe::window_bytes(detail::moe::shape_of(node_sizes, options), options.buffers);
 }
 
 std::int64_t MoeExchange::capacity() const { return exchange().shape().capacity; }

@@ -23,6 +23,10 @@ void Exchange::require_usable(const char* operation, const Routing& routing) con
     refuse(fmt::format(R"(this routing is of layout "{}", but the exchange has "{}")", layout_name(theirs.layout),
                        layout_name(shape_.layout)));
   }
+  if (shape_.spans_nodes() && routing.tokens_ > shape_.max_tokens) {
+    refuse(fmt::format("this routing is of {} tokens, but across nodes this exchange has room for max_tokens={}",
+                       routing.tokens_, shape_.max_tokens));
+  }
 }
 
 Routing Exchange::save(const Routing& got, OptionalStream stream) {
@@ -55,8 +59,7 @@ void Exchange::copy_out(const Routing& got, std::byte* record, std::span<const m
       .array_count = static_cast<int>(arrays.size()),
       .arrays = {}};
   std::ranges::copy(arrays, arguments.arrays);
-  const moe::Launch launch = scheduler_.schedule(arguments);
-  comm_->backend().launch_with(launch.kernel, launch.shape, arguments, comm_->stream_for(stream));
+  scheduler_.queue(arguments, comm_->stream_for(stream));
 }
 
 Routing Exchange::saved_at(const std::byte* record, RoutingFacts facts, std::shared_ptr<const void> owner) const {

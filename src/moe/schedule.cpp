@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.hpp"
 #include "moe_program.hpp"
+#include "relay_program.hpp"
 
 namespace warpwire::detail::moe {
 namespace {
@@ -35,7 +36,8 @@ constexpr Thresholds kGpu{
 }  // namespace
 
 Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, int max_blocks)
-    : shape_(shape),
+    : backend_(&backend),
+      shape_(shape),
       max_blocks_(max_blocks),
       warps_(backend.device().max_warps),
       warp_size_(backend.device().warp_size) {
@@ -44,11 +46,15 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
     throw InvalidArgument(fmt::format(R"(WARPWIRE_ROW_PATH="{}" is none of "auto", "vector" and "bulk".)", path));
   }
   const bool staging_fits = on_cpu() || backend.device().max_dynamic_shared >= kMostSharedBytes;
+  const Program& program = shape.spans_nodes() ? relay_program() : moe_program();
+  const auto require = [&](const std::string& name) {
+    return load_required(backend, program, ((shape.spans_nodes() ? "relay_" : "") + name).c_str());
+  };
   const auto load = [&](const std::string& name, Quantize format) {
-    if (format != Quantize::none)
-      return Kernels{load_required(backend, moe_program(), (name + "_quantized").c_str()), {}};
-    Kernels kernels{load_required(backend, moe_program(), (name + "_vector").c_str()), {}};
-    if (path != "vector" && staging_fits) kernels.bulk = backend.load(moe_program(), (name + "_bulk").c_str());
+    Kernels kernels{require(name + (format != Quantize::none ? "_quantized" : "_vector")), {}};
+    // Between nodes the network sets the pace, and there are no bulk kernels.
+    if (format != Quantize::none || shape.spans_nodes()) return kernels;
+    if (path != "vector" && staging_fits) kernels.bulk = backend.load(program, (name + "_bulk").c_str());
     if (kernels.bulk) backend.allow_dynamic_shared(*kernels.bulk);
     if (path == "bulk" && !kernels.bulk) {
       throw Unsupported(fmt::format("WARPWIRE_ROW_PATH=bulk, but this build has no bulk kernels for {}. Unset it.",
@@ -56,11 +62,65 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
     }
     return kernels;
   };
-  dispatch_ = load(shape.by_expert() ? "dispatch_experts" : "dispatch_tokens", shape.quantize);
+  const std::string bins = shape.by_expert() ? "experts" : "tokens";
+  dispatch_ = load(shape.spans_nodes() ? "pack" : "dispatch_" + bins, shape.quantize);
   combine_ = load(fmt::format("combine_{}", dtype_name(combine_dtype)), shape.combine_quantize);
-  combine_weights_ = load_required(backend, moe_program(), "combine_weights");
+  combine_weights_ = require("combine_weights");
   save_routing_ = load_required(backend, moe_program(), "save_routing");
+  if (shape.spans_nodes()) relay_ = {require("turn"), require("census"), require("survey_" + bins), require("forward_" + bins)};
   force_bulk_ = path == "bulk";
+}
+
+template <class Arguments>
+void Scheduler::run(const Launch& launch, const Arguments& arguments, Stream stream) const {
+  backend_->launch_with(launch.kernel, launch.shape, arguments, stream);
+}
+
+void Scheduler::queue(DispatchArguments& arguments, Stream stream) const {
+  const Launch sending = schedule(arguments);
+  if (!shape_.spans_nodes()) return run(sending, arguments, stream);
+  if (arguments.halves.send) {
+    take_turn(arguments.site, true, stream);
+    // A warp reads all ids for each bin and node.
+    const auto scans = static_cast<std::size_t>(shape_.spread.nodes) + (shape_.by_expert() ? shape_.experts : shape_.ranks);
+    const Traffic ids{scans * arguments.tokens * shape_.top_k * arguments.id_bytes};
+    const int blocks = std::min(blocks_for(ids), static_cast<int>(divide_up(scans, std::min<std::size_t>(warps_, kFewestWarps))));
+    run(launch_of(relay_.census, blocks, {}, scans, 0), arguments, stream);
+    run(sending, arguments, stream);
+  }
+  if (!arguments.halves.receive) return;
+  run({relay_.survey, {1, warps_, 0, true}}, arguments, stream);
+  const Traffic rows = forwarded(arguments.max_tokens, shape_.token_bytes + shape_.scale_bytes + shape_.extra_bytes);
+  run(launch_of(relay_.forward, std::max(blocks_for(rows), sending.shape.blocks), rows, 0, 0), arguments, stream);
+}
+
+void Scheduler::queue(CombineArguments& arguments, bool stages, Stream stream) const {
+  if (arguments.halves.send) take_turn(arguments.site, false, stream);
+  run(schedule(arguments, stages), arguments, stream);
+}
+
+void Scheduler::queue_slots(const CombineArguments& arguments, Stream stream) const {
+  const std::int64_t values = std::int64_t{arguments.tokens} * shape_.top_k +
+                              std::min<std::int64_t>(arguments.y_rows, shape_.rows) * shape_.weights_in_row();
+  const Traffic traffic{values * sizeof(float)};
+  take_turn(arguments.site, false, stream);
+  run(launch_of(combine_weights_, blocks_for(traffic), traffic, 0, 0), arguments, stream);
+}
+
+void Scheduler::queue(const SaveArguments& arguments, Stream stream) const {
+  Traffic traffic{arguments.bytes};
+  for (const ArrayCopy& array : std::span(arguments.arrays).first(arguments.array_count))
+    traffic.known_bytes += array.rows * array.row_bytes;
+  run(launch_of(save_routing_, blocks_for(traffic), traffic, 0, 0), arguments, stream);
+}
+
+void Scheduler::take_turn(const Site& site, bool of_dispatch, Stream stream) const {
+  if (shape_.spans_nodes() && site.shared) run({relay_.turn, {1, 1, 0, true}}, TurnArguments{site, of_dispatch}, stream);
+}
+
+// A rank serves its clients whatever its own batch is.
+Scheduler::Traffic Scheduler::forwarded(int max_tokens, std::size_t row_bytes) const {
+  return {0, row_bytes * max_tokens * (shape_.top_k + std::min(shape_.top_k, shape_.spread.nodes))};
 }
 
 Launch Scheduler::schedule(DispatchArguments& arguments) const {
@@ -113,6 +173,8 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
   const std::size_t gathered = arguments.halves.receive ? likely_rows + tokens * (1 + arguments.bias_count) : 0;
   Traffic traffic{(gathered + 2 * likely_staged) * shape_.result_bytes,
                   2 * (most_staged - likely_staged) * shape_.result_bytes};
+  if (shape_.spans_nodes() && arguments.halves.receive)
+    traffic.possible_bytes += forwarded(shape_.max_tokens, shape_.result_bytes).possible_bytes;
   for (int i = 0; i < arguments.kept_count; ++i) traffic.known_bytes += 2 * arguments.kept[i].bytes;
   // One block keeps a few weights sooner than several can agree that they have.
   const int blocks = traffic.known_bytes + traffic.possible_bytes <= kLoneBlockBytes && !arguments.halves.receive
@@ -126,20 +188,6 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
                std::max(packed ? 128 : 64, 16 * warp_size_), arguments.tokens);
   const std::size_t parts = arguments.halves.receive ? tokens * arguments.cut.parts : 0;
   return launch_of(bulk ? *combine_.bulk : combine_.vector, blocks, traffic, parts, arguments.staging_bytes);
-}
-
-Launch Scheduler::schedule_slots(const CombineArguments& arguments) const {
-  const std::int64_t values = std::int64_t{arguments.tokens} * shape_.top_k +
-                              std::min<std::int64_t>(arguments.y_rows, shape_.rows) * shape_.weights_in_row();
-  const Traffic traffic{values * sizeof(float)};
-  return launch_of(combine_weights_, blocks_for(traffic), traffic, 0, 0);
-}
-
-Launch Scheduler::schedule(const SaveArguments& arguments) const {
-  Traffic traffic{arguments.bytes};
-  for (const ArrayCopy& array : std::span(arguments.arrays).first(arguments.array_count))
-    traffic.known_bytes += array.rows * array.row_bytes;
-  return launch_of(save_routing_, blocks_for(traffic), traffic, 0, 0);
 }
 
 // An idle block costs a GPU little, and a CPU much.

@@ -1,4 +1,4 @@
-// Chooses how a call is spread over the device. Nothing here changes a result.
+// Chooses how a call is spread over the device, and queues its kernels. Nothing here changes a result.
 #pragma once
 
 #include <optional>
@@ -20,16 +20,24 @@ class Scheduler {
   Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, int max_blocks);
 
   // These fill in the arguments' cuts and staging.
-  Launch schedule(DispatchArguments& arguments) const;
+  void queue(DispatchArguments& arguments, Stream stream) const;
   /// `stages` says that `y` is first brought into the buffer.
-  Launch schedule(CombineArguments& arguments, bool stages) const;
-  Launch schedule_slots(const CombineArguments& arguments) const;
-  Launch schedule(const SaveArguments& arguments) const;
+  void queue(CombineArguments& arguments, bool stages, Stream stream) const;
+  void queue_slots(const CombineArguments& arguments, Stream stream) const;
+  void queue(const SaveArguments& arguments, Stream stream) const;
 
  private:
   struct Kernels {
     KernelEntry vector;
     std::optional<KernelEntry> bulk;
+  };
+
+  /// Beside `dispatch_`, which packs.
+  struct RelayKernels {
+    KernelEntry turn;
+    KernelEntry census;
+    KernelEntry survey;
+    KernelEntry forward;
   };
 
   /// About what a call reads and writes.
@@ -38,6 +46,13 @@ class Scheduler {
     std::size_t possible_bytes = 0;  ///< Beside those, if the other ranks' batches are full.
   };
 
+  Launch schedule(DispatchArguments& arguments) const;
+  Launch schedule(CombineArguments& arguments, bool stages) const;
+  template <class Arguments>
+  void run(const Launch& launch, const Arguments& arguments, Stream stream) const;
+  void take_turn(const Site& site, bool of_dispatch, Stream stream) const;
+  Traffic forwarded(int max_tokens, std::size_t row_bytes) const;
+
   bool on_cpu() const { return warp_size_ == 1; }
   int blocks_for(Traffic traffic) const;
   bool wants_bulk(const Kernels& kernels, Traffic traffic, int blocks) const;
@@ -45,6 +60,7 @@ class Scheduler {
   Launch launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts,
                    std::uint32_t staging_bytes) const;
 
+  Backend* backend_ = nullptr;
   Shape shape_{};
   int max_blocks_ = 1;
   int warps_ = 1;
@@ -54,6 +70,7 @@ class Scheduler {
   Kernels combine_{};
   KernelEntry combine_weights_{};
   KernelEntry save_routing_{};
+  RelayKernels relay_{};
 };
 
 }  // namespace warpwire::detail::moe

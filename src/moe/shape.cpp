@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <numeric>
 
 #include "base/arithmetic.hpp"
+#include "comm/membership.hpp"
+#include "moe/relay_layout.hpp"
 #include "warpwire/error.hpp"
 
 namespace warpwire {
@@ -36,8 +39,19 @@ std::uint32_t row_bytes(int hidden, Dtype dtype) {
   return static_cast<std::uint32_t>(std::int64_t{hidden} * dtype_bits(dtype) / 8);
 }
 
-void check_sizes(int ranks, const MoeOptions& options) {
-  require_range("ranks", ranks, 1, kMaxLocalRanks);
+int check_nodes(std::span<const int> node_sizes) {
+  require_range("nodes", static_cast<int>(std::min<std::size_t>(node_sizes.size(), INT_MAX)), 1, kMaxRanks);
+  for (const int size : node_sizes) require_range(node_sizes.size() == 1 ? "ranks" : "the ranks of a node", size, 1, kMaxLocalRanks);
+  const int ranks = std::accumulate(node_sizes.begin(), node_sizes.end(), 0);
+  require_range("ranks", ranks, 1, kMaxRanks);
+  const Spread spread = spread_of(node_sizes);
+  require(spread.inlets() <= kMaxInlets,
+          "{} nodes, of which the largest has {} times the ranks of the smallest, are too uneven. The product may be {}.",
+          spread.nodes, spread.inlets_per_node, kMaxInlets);
+  return ranks;
+}
+
+void check_sizes(const MoeOptions& options) {
   require_range("num_experts", options.num_experts, 1, kMaxExperts);
   require_range("top_k", options.top_k, 1, kMaxTopK);
   require_range("hidden", options.hidden, 1, kMaxHidden);
@@ -117,8 +131,9 @@ std::int64_t worst_case(const Shape& shape, int max_tokens) {
                   shape.alignment);
 }
 
-Shape shape_of(int ranks, const MoeOptions& options) {
-  check_sizes(ranks, options);
+Shape shape_of(std::span<const int> node_sizes, const MoeOptions& options) {
+  const int ranks = check_nodes(node_sizes);
+  check_sizes(options);
   check_layout(options);
   check_formats(options);
   Shape shape{};
@@ -127,8 +142,9 @@ Shape shape_of(int ranks, const MoeOptions& options) {
   shape.top_k = options.top_k;
   shape.max_tokens = options.max_tokens;
   shape.layout = options.layout;
-  shape.bins = shape.by_expert() ? shape.experts : ranks;
-  shape.fan_out = shape.by_expert() ? shape.top_k : std::min(shape.top_k, ranks);
+  shape.spread = spread_of(node_sizes);
+  shape.bins = shape.by_expert() ? shape.experts : shape.spread.largest_node;
+  shape.fan_out = shape.by_expert() || shape.spans_nodes() ? shape.top_k : std::min(shape.top_k, ranks);
   shape.tile_tokens = std::min(kMaxTileTokens, kPlanWords / shape.bins * 32);
   shape.per_slot = divide_up(1U << Shape::kPerSlotBits, static_cast<unsigned>(shape.top_k));
   shape.alignment = options.alignment;
@@ -140,6 +156,7 @@ Shape shape_of(int ranks, const MoeOptions& options) {
   shape.local_ids = options.local_ids;
   shape.zero_unused = options.zero_unused;
   size_rows(shape, options);
+  if (shape.spans_nodes()) shape.staging_bytes = Staging(shape, 0).end;
 
   const std::int64_t capacity = options.capacity ? *options.capacity : worst_case(shape, shape.max_tokens);
   const std::int64_t rows = capacity * (shape.padded() ? shape.most_experts : 1);

@@ -1,6 +1,7 @@
 // From a user's options to an exchange's shape.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,7 @@
 namespace warpwire::detail::moe {
 
 /// Throws InvalidArgument for options that are out of range or do not go together.
-Shape shape_of(int ranks, const MoeOptions& options);
+Shape shape_of(std::span<const int> node_sizes, const MoeOptions& options);
 
 Dtype combine_dtype_of(const MoeOptions& options);
 

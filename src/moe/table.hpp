@@ -22,6 +22,8 @@ struct Counters {
   std::uint64_t dispatch_rows;
   std::uint64_t combine_rows;
   std::uint64_t wait_ns;
+  std::uint64_t network_transfers;
+  std::uint64_t network_bytes;
 };
 
 struct TableOffsets {

@@ -1,10 +1,8 @@
 #include "proxy/engine_path.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "comm/window_memory.hpp"
+#include "proxy/request_checks.hpp"
 
 namespace warpwire::detail {
 namespace {
@@ -14,33 +12,12 @@ constexpr std::size_t kMostInBatch = 4096;
 
 }  // namespace
 
-void EnginePath::check(const Request& request) const {
-  const auto is_slot = [](int slot) { return slot == kNoSlot || (slot >= 0 && slot < kSignalSlots); };
-  const bool is_word = request.bytes == 4 || request.bytes == 8;
-  if (request.verb <= Verb::commit && request.peer < comm_.size() &&
-      comm_.control().address_of(request.peer) != nullptr && request.queue < kQueues && is_slot(request.remote_slot) &&
-      is_slot(request.local_slot) && (request.verb != Verb::put_value || is_word)) {
-    return;
-  }
-  throw InvalidArgument(fmt::format("Rank {}'s proxy got a damaged request: verb {}, peer {}, queue {}, {} bytes.",
-                                    comm_.rank(), static_cast<int>(request.verb), request.peer, request.queue,
-                                    request.bytes));
-}
-
 std::byte* EnginePath::address_of(WindowPlace place, std::uint64_t bytes, int rank) const {
-  const auto memory = comm_.windows().with_id(place.window);
-  if (!memory) throw InvalidArgument(fmt::format("A kernel on rank {} used a window that is closed.", comm_.rank()));
-  const std::uint64_t nbytes = memory->handle.nbytes;
-  if (place.offset > nbytes || bytes > nbytes - place.offset) {
-    throw InvalidArgument(fmt::format("Rank {}'s proxy: {} bytes at offset {} do not lie in a window of {}.",
-                                      comm_.rank(), bytes, place.offset, nbytes));
-  }
   // The reclaimer keeps the memory for as long as the proxy is busy.
-  return memory->address_of(rank) + place.offset;
+  return window_holding(comm_, place, bytes)->address_of(rank) + place.offset;
 }
 
 void EnginePath::add(const Request& request, std::uint64_t end) {
-  check(request);
   Batch& batch = batches_[{request.peer, request.queue}];
   if (request.verb == Verb::put_value) {
     batch.stores.push_back({address_of(request.remote, request.bytes, request.peer), request.value, request.bytes});
@@ -96,7 +73,7 @@ void EnginePath::add_signals(int rank, const std::map<int, std::uint64_t>& amoun
   for (const auto& [slot, amount] : amounts) {
     const std::uint64_t total = totals_[{rank, slot}] += amount;
     stores.push_back(
-        {comm_.control().address_of(rank) + layout.engine_signal(comm_.rank(), slot), total, sizeof total});
+        {comm_.control().address_of(rank) + layout.signal(comm_.rank(), slot, ControlLayout::kStored), total, sizeof total});
   }
 }
 

@@ -11,7 +11,7 @@ namespace warpwire::detail {
 
 class CommState;
 
-/// Turns a rank's requests into batches of work for its copy engines. It trusts none of them.
+/// Turns a rank's requests into batches of work for its copy engines.
 ///
 /// An engine can store a value but cannot add, so the totals of the signals are kept here and stored whole. They
 /// only grow because each counter is written through one engine, which works in order.
@@ -44,7 +44,6 @@ class EnginePath {
     bool committed = false;
   };
 
-  void check(const Request& request) const;
   std::byte* address_of(WindowPlace place, std::uint64_t bytes, int rank) const;
   void start(int peer, int queue, Batch& batch);
   void add_signals(int rank, const std::map<int, std::uint64_t>& amounts, std::vector<Store>& stores);

@@ -1,27 +1,20 @@
 #include "proxy/proxy.hpp"
 
-#include <pthread.h>
-
-#include "comm/comm_state.hpp"
+#include "proxy/request_checks.hpp"
 
 namespace warpwire::detail {
 namespace {
 
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-
-// By how long the ring has been empty: the thread yields between looks, deferred posts start by themselves, and it
-// takes naps that grow until it sleeps.
-constexpr auto kYieldAfter = 50us;
-constexpr auto kSettleAfter = 200us;
-constexpr auto kNapAfter = 2ms;
-constexpr auto kLongestNap = 8ms;
-constexpr int kNapsPerPause = 32;
+// When the ring has been empty for so long, deferred posts start by themselves.
+constexpr std::chrono::microseconds kSettleAfter{200};
 
 // So that a busy ring does not hold back what has been read from it.
 constexpr int kMostInTurn = 256;
 
 }  // namespace
+
+Proxy::Proxy(CommState& comm, Ring& ring, std::uint32_t depth)
+    : comm_(comm), ring_(ring, depth), engines_(comm), thread_(*this, comm.backend()), network_(comm, thread_) {}
 
 /// After a failure the ring is still emptied, so that no kernel waits for room, but nothing more is copied or
 /// signalled.
@@ -36,77 +29,56 @@ void Proxy::or_fail(const Step& step) {
   }
 }
 
-void Proxy::wake_if_posted() noexcept {
-  if (!ring_.peek()) return;
-  const std::lock_guard lock(mutex_);
-  if (stopping_) return;
-  try {
-    if (!thread_.joinable()) thread_ = std::thread(&Proxy::run, this);
-  } catch (const std::system_error&) {
-    // The next call tries again, and a kernel that waits meanwhile has its deadline.
-    return;
-  }
-  woken_.notify_one();
+void Proxy::poll() {
+  if (ring_.peek()) thread_.wake();
 }
 
 bool Proxy::idle() noexcept {
-  // In this order, as the thread becomes busy before it pops.
-  if (!ring_.peek()) return !busy_;
-  wake_if_posted();
+  // In this order, as the thread becomes busy before it pops, and stays so until it has handed the request on.
+  if (!ring_.peek()) return !busy_ && network_.idle();
+  thread_.wake();
   return false;
 }
 
 void Proxy::stop() noexcept {
-  std::thread thread;
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-    thread = std::move(thread_);
-  }
-  woken_.notify_one();
-  if (thread.joinable()) thread.join();
+  thread_.stop();
+  network_.close();
 }
 
 bool Proxy::drain() {
   int count = 0;
-  for (; count < kMostInTurn; ++count) {
+  for (; count < kMostInTurn && !network_.is_crowded(); ++count) {
     const auto request = ring_.peek();
     if (!request) break;
     busy_ = true;
     ring_.pop();
-    if (!failed_) or_fail([&] { engines_.add(*request, ring_.position()); });
+    if (failed_) continue;
+    or_fail([&] {
+      check_fields(comm_, *request);
+      for_engines_ |= request->queue < kQueues;
+      request->queue < kQueues ? engines_.add(*request, ring_.position()) : network_.add(*request, ring_.position());
+    });
   }
   if (count != 0) or_fail([&] { engines_.submit(false); });
   return count != 0;
 }
 
-void Proxy::run() {
-  pthread_setname_np(pthread_self(), "warpwire proxy");
-  // CPU kernels may need this core.
-  const Clock::duration yield_after = comm_.backend().device().warp_size == 1 ? 0us : kYieldAfter;
-  auto last_post = Clock::now();
-  while (!stopping_) {
-    if (drain()) {
-      last_post = Clock::now();
-      continue;
-    }
-    const Clock::duration pause = Clock::now() - last_post;
-    if (busy_ && pause > kSettleAfter) {
-      or_fail([&] { engines_.submit(true); });
-      busy_ = !engines_.done();
-    }
-    if (pause < yield_after) continue;
-    if (pause < kNapAfter) {
-      std::this_thread::yield();
-    } else {
-      std::unique_lock lock(mutex_);
-      if (stopping_) return;
-      // The control thread looks at the ring about as often as the longest nap would.
-      const Clock::duration nap = pause / kNapsPerPause;
-      nap > kLongestNap && !busy_ ? woken_.wait(lock)
-                                  : void(woken_.wait_for(lock, std::min<Clock::duration>(nap, kLongestNap)));
-    }
+bool Proxy::step() noexcept {
+  const bool drained = drain();
+  const bool moved = network_.first_share().step();
+  if (drained) {
+    last_post_ = PollingThread::Clock::now();
+  } else if (busy_ && (!for_engines_ || PollingThread::Clock::now() - last_post_ > kSettleAfter)) {
+    or_fail([&] { engines_.submit(true); });
+    busy_ = for_engines_ = for_engines_ && !engines_.done();
   }
+  return drained || moved;
+}
+
+std::optional<PollingThread::Work::Rest> Proxy::prepare_to_rest() noexcept {
+  auto rest = network_.first_share().prepare_to_rest();
+  if (rest) rest->busy |= busy_ || network_.is_crowded();
+  return rest;
 }
 
 }  // namespace warpwire::detail

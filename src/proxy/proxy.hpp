@@ -1,30 +1,33 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
-#include <thread>
-
+#include "bootstrap/mesh.hpp"
 #include "proxy/engine_path.hpp"
+#include "proxy/network.hpp"
 #include "proxy/ring_reader.hpp"
 
 namespace warpwire::detail {
 
 /// The thread that does what a rank's kernels post to the ring. It starts at the first post, and sleeps when idle.
-class Proxy {
+class Proxy : public MeshObserver, PollingThread::Work {
  public:
-  Proxy(CommState& comm, Ring& ring, std::uint32_t depth) : comm_(comm), ring_(ring, depth), engines_(comm) {}
+  Proxy(CommState& comm, Ring& ring, std::uint32_t depth);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
-  ~Proxy() { stop(); }
+  ~Proxy() override { stop(); }
 
-  /// A kernel cannot wake a thread, so the control thread and the host's waits do. Any thread may call it.
-  void wake_if_posted() noexcept;
+  Network& network() { return network_; }
   /// Whether all that has been posted is done. Any thread may ask.
   bool idle() noexcept;
   void stop() noexcept;
 
+  void peer_gone(int peer) override { network_.peer_gone(peer); }
+  void peer_noted(int peer, std::string_view note) override { network_.hear(peer, note); }
+  /// A kernel cannot wake a thread, so the control thread and the host's waits do.
+  void poll() override;
+
  private:
-  void run();
+  bool step() noexcept override;
+  std::optional<Rest> prepare_to_rest() noexcept override;
   bool drain();
   template <class Step>
   void or_fail(const Step& step);
@@ -32,12 +35,12 @@ class Proxy {
   CommState& comm_;
   RingReader ring_;
   EnginePath engines_;
+  PollingThread thread_;
+  Network network_;
   bool failed_ = false;
+  bool for_engines_ = false;  ///< Whether they have had work since they were last found done.
+  PollingThread::Clock::time_point last_post_;
   std::atomic<bool> busy_ = false;
-  std::atomic<bool> stopping_ = false;
-  std::mutex mutex_;  // Guards `thread_`.
-  std::condition_variable woken_;
-  std::thread thread_;
 };
 
 }  // namespace warpwire::detail

@@ -5,8 +5,6 @@
 namespace warpwire::test {
 namespace {
 
-constexpr std::array kPaths{Path::direct, Path::copy_engine};
-
 /// A window with random bytes at its start, and scripts of calls on it.
 class ChannelRig {
  public:
@@ -63,7 +61,7 @@ class ChannelRig {
 using Rig = ChannelRig;
 
 void for_every_path_and_scope(int ranks, const std::function<void(Communicator&, Rig&)>& body) {
-  for (const Path path : kPaths) {
+  for (const Path path : paths_under_test()) {
     for (const GroupKind group : {GroupKind::thread, GroupKind::lanes, GroupKind::warp, GroupKind::block}) {
       on_ranks(ranks, [&](Communicator& comm) {
         SCOPED_TRACE(testing::Message() << "path " << static_cast<int>(path) << ", group " << static_cast<int>(group));
@@ -204,16 +202,17 @@ TEST(Channel, ASignalCoversTheDeferredPutsAndValuesBeforeIt) {
   });
 }
 
-TEST(Channel, SignalsFromBothPathsAndAllQueuesAddUp) {
+TEST(Channel, SignalsFromAllPathsAndAllQueuesAddUp) {
   on_ranks(2, [](Communicator& comm) {
-    for (const Path path : kPaths) {
+    std::uint64_t total = 0;
+    for (const Path path : paths_under_test()) {
       Rig rig(comm, path, GroupKind::thread);
       std::vector<Step> script;
       script.reserve(kQueues);
       for (int queue = 0; queue < kQueues; ++queue) {
         script.push_back({.action = Action::signal, .peer = rig.next(), .queue = queue, .remote_slot = 9, .value = 3});
       }
-      const std::uint64_t total = (path == kPaths[0] ? 3 : 6) * kQueues;
+      total += 3 * kQueues;
       rig.run(script + wait_for(rig.next(), 9, total));
       EXPECT_EQ(rig.count(rig.next(), 9), total);
     }
@@ -233,7 +232,7 @@ TEST(Channel, ABadPeerQueueOrRangeIsReportedWithItsValues) {
       {{.action = Action::put, .to = 71, .from = 64, .bytes = 8}, {"overlap", "offsets 71 and 64"}},
       {{.action = Action::get, .to = 71, .from = 64, .bytes = 8}, {"overlap", "offsets 64 and 71"}},
       {{.action = Action::put_value8, .to = 4, .bytes = 8}, {"put_value", "8 bytes at offset 4"}}};
-  for (const Path path : kPaths) {
+  for (const Path path : paths_under_test()) {
     for (const auto& bad : cases) {
       on_ranks(1, [&](Communicator& comm) {
         Rig rig(comm, path, GroupKind::block);
@@ -242,23 +241,24 @@ TEST(Channel, ABadPeerQueueOrRangeIsReportedWithItsValues) {
     }
   }
   on_ranks(1, [&](Communicator& comm) {
-    Rig rig(comm, Path::network, GroupKind::warp);
-    expect_error<Unsupported>([&] { rig.run({{.action = Action::put}}); }, {"put", "Path::copy_engine"});
+    Rig rig(comm, static_cast<Path>(7), GroupKind::warp);  // NOLINT(*EnumCastOutOfRange)
+    expect_error<InvalidArgument>([&] { rig.run({{.action = Action::put}}); }, {"put", "7 is not a Path"});
   });
 }
 
 TEST(Channel, TheProxyChecksWhatItIsAskedFor) {
   const auto expect_refusal = [](const std::function<void(Window&, detail::WindowHandle&)>& spoil,
                                  const std::string& phrase) {
+    for (const Path path : {Path::copy_engine, Path::network}) {
     on_ranks(1, [&](Communicator& comm) {
       Kernels kernels(comm);
       Window window = comm.allocate(4096);
       detail::WindowHandle handle = window.handle();
       spoil(window, handle);
-      kernels.run("channel_amid_a_crowd",
-                  {.window = handle, .path = Path::copy_engine, .value = 1, .bytes = handle.nbytes / 2});
+      kernels.run("channel_amid_a_crowd", {.window = handle, .path = path, .value = 1, .bytes = handle.nbytes / 2});
       expect_error<InvalidArgument>([&] { comm.synchronize(); }, {phrase});
     });
+    }
   };
   expect_refusal([](Window&, detail::WindowHandle& handle) { handle.nbytes *= 2; }, "1024 bytes at offset 5120");
   expect_refusal([](Window& window, detail::WindowHandle&) { window.close(); }, "window that is closed");
@@ -266,7 +266,7 @@ TEST(Channel, TheProxyChecksWhatItIsAskedFor) {
 }
 
 TEST(Channel, AThousandThreadsShareARingOfSixteen) {
-  for (const Path path : kPaths) {
+  for (const Path path : paths_under_test()) {
     for (const GroupKind group : {GroupKind::thread, GroupKind::lanes}) {
       on_ranks(2,
                [&](Communicator& comm) {
@@ -300,8 +300,9 @@ TEST(Channel, AThousandThreadsShareARingOfSixteen) {
   }
 }
 
-TEST(Channel, TheEngineWorksFromAGraphWhileTheKernelFillsTheDevice) {
-  on_ranks(1, [](Communicator& comm) {
+TEST(Channel, TheProxyWorksFromAGraphWhileTheKernelFillsTheDevice) {
+for (const Path path : {Path::copy_engine, Path::network}) {
+  on_ranks(1, [&](Communicator& comm) {
     constexpr std::size_t kBytes = 1 << 20;
     detail::Backend& backend = backend_of(comm);
     Kernels kernels(comm, backend.device().max_warps);
@@ -309,7 +310,7 @@ TEST(Channel, TheEngineWorksFromAGraphWhileTheKernelFillsTheDevice) {
     const int blocks = under_test().is_gpu() ? 2 * backend.device().compute_units : 3;
     const auto launch = [&](std::uint64_t count) {
       kernels.run("channel_amid_a_crowd",
-                  {.window = window.handle(), .path = Path::copy_engine, .value = count, .bytes = kBytes}, blocks);
+                  {.window = window.handle(), .path = path, .value = count, .bytes = kBytes}, blocks);
     };
     const detail::Graph graph = backend.capture(comm.stream(), [&] { launch(0); });
     for (std::uint64_t round = 1; round <= 6; ++round) {
@@ -321,9 +322,11 @@ TEST(Channel, TheEngineWorksFromAGraphWhileTheKernelFillsTheDevice) {
     }
   });
 }
+}
 
 TEST(Channel, WhatWasPostedArrivesThoughItsRankClosesAtOnce) {
-  on_ranks(2, [](Communicator& comm) {
+for (const Path path : paths_under_test()) {
+  on_ranks(2, [&](Communicator& comm) {
     Kernels kernels(comm);
     Window window = comm.allocate(8192);
     if (comm.rank() == 1) {
@@ -335,22 +338,24 @@ TEST(Channel, WhatWasPostedArrivesThoughItsRankClosesAtOnce) {
     const View steps =
         on_device<Step>(comm, {{.action = Action::put, .peer = 1, .remote_slot = 0, .deferred = true, .bytes = 8192}});
     kernels.run("channel_steps",
-                {.window = window.handle(), .path = Path::copy_engine, .rounds = 1, .from = steps.data()});
+                {.window = window.handle(), .path = path, .rounds = 1, .from = steps.data()});
     window.close();
     comm.close();
   });
+}
 }
 
 TEST(Channel, AnIdleProxyUsesUnderAHundredthOfACore) {
   if (under_test().slow || under_test().is_fiber())
     GTEST_SKIP() << "It measures time, and has nothing to do with lanes.";
-  on_ranks(1, [](Communicator& comm) {
+for (const Path path : {Path::copy_engine, Path::network}) {
+  on_ranks(1, [&](Communicator& comm) {
     const auto load = [] {
       const std::clock_t start = std::clock();
       const double seconds = seconds_taken([] { sleep_seconds(1); });
       return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / seconds;
     };
-    Rig rig(comm, Path::copy_engine, GroupKind::thread);
+    Rig rig(comm, path, GroupKind::thread);
     rig.run({{.action = Action::signal, .remote_slot = 0, .value = 1}});
     sleep_seconds(0.3);
     // Of the whole process, since the control thread watches the ring while the proxy sleeps.
@@ -358,6 +363,7 @@ TEST(Channel, AnIdleProxyUsesUnderAHundredthOfACore) {
     std::cout << "The idle rank used " << 100 * used << "% of a core.\n";
     EXPECT_LT(used, 0.01);
   });
+}
 }
 
 }  // namespace

@@ -153,19 +153,5 @@ TEST(DeviceApi, ABadPeerOrSlotIsReportedWithItsValue) {
   }
 }
 
-TEST(DeviceApi, ReachingAnotherNodeIsRefusedAndNotIgnored) {
-  for (const char* kernel : {"signal_once", "barrier_once"}) {
-    on_ranks(2,
-             [&](Communicator& comm) {
-               Kernels kernels(comm);
-               comm.barrier();
-               if (comm.rank() == 1) return;
-               kernels.run(kernel, {.peer = 1});
-               expect_error<Unsupported>([&] { comm.synchronize(); }, {"node", "Team::local"});
-             },
-             {.customise = interleave_nodes});
-  }
-}
-
 }  // namespace
 }  // namespace warpwire::test

@@ -181,17 +181,6 @@ TEST(MoeFailure, AnExchangeThatDoesNotFitGivesTheBytes) {
   });
 }
 
-TEST(MoeFailure, AnExchangeAcrossNodesIsRefusedAndOneInEachNodeWorks) {
-  const auto two_nodes = [](detail::CommSetup& setup) { setup.options.node = setup.rank % 2 == 0 ? "even" : "odd"; };
-  on_ranks(4,
-           [&](Communicator& comm) {
-             expect_error<Unsupported>([&] { MoeExchange(comm, kOptions); }, {"2 of the 4 ranks", "Split"});
-             Communicator node = comm.split(comm.rank() % 2);
-             MoeRig(node, kOptions).round(Batch(kOptions, {3, 4}, 1));
-           },
-           {.customise = two_nodes});
-}
-
 TEST(MoeFailure, UseAfterClosingIsAnError) {
   on_ranks(1, [&](Communicator& comm) {
     MoeRig closed(comm, kOptions);

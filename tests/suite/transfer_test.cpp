@@ -1,10 +1,17 @@
 // The host's put, get and wait_signal, and transfers far into a window.
+#include <set>
+
 #include "support/device.hpp"
 
 namespace warpwire::test {
 namespace {
 
-constexpr std::array kPaths{Path::automatic, Path::direct, Path::copy_engine};
+std::set<Path> host_paths() {
+  const std::vector<Path> named = paths_under_test();
+  std::set<Path> paths(named.begin(), named.end());
+  paths.insert(Path::automatic);
+  return paths;
+}
 
 TEST(Transfer, PutsAndGetsOfAnySizeAreOrderedOnTheStream) {
   on_ranks(3, [](Communicator& comm) {
@@ -16,7 +23,7 @@ TEST(Transfer, PutsAndGetsOfAnySizeAreOrderedOnTheStream) {
     const Window inbox = comm.allocate(most + 16);
     const Window fetched = comm.allocate(most + 16);
     std::uint64_t round = 0;
-    for (const Path path : kPaths) {
+    for (const Path path : host_paths()) {
       for (const std::size_t bytes : {std::size_t{0}, std::size_t{1}, std::size_t{8192}, most}) {
         const std::size_t offset = ++round % 2 == 0 ? 0 : 5;
         upload(comm, source.view().data(), random_bytes(bytes, round + comm.rank()));
@@ -40,7 +47,7 @@ TEST(Transfer, PutsAndGetsOfAnySizeAreOrderedOnTheStream) {
 }
 
 TEST(Transfer, APutMayBeCaptured) {
-  for (const Path path : kPaths) {
+  for (const Path path : host_paths()) {
     on_ranks(2, [&](Communicator& comm) {
       const int peer = 1 - comm.rank();
       const Window window = comm.allocate(2000);
@@ -104,7 +111,7 @@ TEST(Transfer, OffsetsPastFourGibibytesReachTheRightBytes) {
       kernels.run("channel_steps", {.window = window.handle(), .path = path, .rounds = 1, .from = steps.data()});
     };
     std::uint64_t signals = 0;
-    for (const Path path : {Path::direct, Path::copy_engine}) {
+    for (const Path path : {Path::direct, Path::copy_engine, Path::network}) {
       const Bytes data = random_bytes(kBytes, signals);
       const std::size_t near = std::size_t{1} << 31;
       const std::size_t far = (std::size_t{1} << 32) + 16;

@@ -70,7 +70,15 @@ Bytes CollectiveRig::expected(const CollectiveCase& test, std::uint64_t seed) co
     if (!test.sums()) joined.insert(joined.end(), parts.back().begin(), parts.back().end());
   }
   if (!test.sums()) return joined;
-  return is_integer(test.dtype) ? sum_integers(parts, test.element_bytes()) : sum_rows(test.dtype, parts, part);
+  if (is_integer(test.dtype)) return sum_integers(parts, test.element_bytes());
+  std::vector<Bytes> of_nodes;
+  for (const std::vector<int>& node : comm_.nodes()) {
+    std::vector<Bytes> addends;
+    addends.reserve(node.size());
+    for (const int rank : node) addends.push_back(parts[rank]);
+    of_nodes.push_back(sum_rows(test.dtype, addends, part));
+  }
+  return of_nodes.size() == 1 ? of_nodes.front() : sum_rows(test.dtype, of_nodes, part);
 }
 
 void CollectiveRig::prepare(const CollectiveCase& test, std::uint64_t seed) {

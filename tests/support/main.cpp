@@ -1,6 +1,9 @@
 // --target=NAME  what to run on: see target.hpp
 // --slow         for runs under a checker
 // --rank-per-process  for the Moe* and DeviceApi tests: see target.hpp
+// --nodes=N      deals the ranks of each test into so many pretended nodes, in runs that may differ by one
+// --nodes-in-turn=N   the same, but rank by rank. With --rank-per-process the nodes may be real
+// --shuffled     see target.hpp
 // --routing=FILE a router log to replay
 // --optional     exit with 77, for "skipped", if the target is missing; otherwise that is a failure
 #include <gtest/gtest.h>
@@ -11,7 +14,7 @@ int main(int argc, char** argv) {
   using warpwire::test::under_test;
   constexpr int kSkipped = 77;
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  setenv("WARPWIRE_INTERFACE", "lo", 1);
+  setenv("WARPWIRE_INTERFACE", "lo", 0);
   ::testing::InitGoogleTest(&argc, argv);
   bool optional = false;
   for (const std::string_view argument : std::span(argv + 1, argv + argc)) {
@@ -19,6 +22,14 @@ int main(int argc, char** argv) {
       under_test().name = argument.substr(argument.find('=') + 1);
     } else if (argument.starts_with("--routing=")) {
       under_test().routing_log = argument.substr(argument.find('=') + 1);
+    } else if (argument.starts_with("--nodes=") || argument.starts_with("--nodes-in-turn=")) {
+      const int nodes = std::stoi(std::string(argument.substr(argument.find('=') + 1)));
+      under_test().spans_nodes = true;
+      under_test().node_of = [nodes, in_runs = argument.starts_with("--nodes=")](int rank, int size) {
+        return in_runs ? rank * std::min(nodes, size) / size : rank % nodes;
+      };
+    } else if (argument == "--shuffled") {
+      under_test().shuffled = true;
     } else if (argument == "--slow") {
       under_test().slow = true;
     } else if (argument == "--rank-per-process") {

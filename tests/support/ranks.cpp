@@ -1,8 +1,24 @@
 #include "support/ranks.hpp"
 
 #include "bootstrap/environment.hpp"
+#include "support/shuffled_network.hpp"
 
 namespace warpwire::test {
+namespace {
+
+/// All processes, under --rank-per-process.
+Communicator& everyone() {
+  static Communicator comm = Communicator::from_env({.backend = "cpu", .timeout = 600, .network = {.connections = Connections::none}});
+  return comm;
+}
+
+/// Which rank of a test this process is. The launcher's nodes take turns.
+int own_rank() {
+  const detail::Seat seat = detail::state_of(everyone())->membership().seats[everyone().rank()];
+  return seat.index * static_cast<int>(everyone().nodes().size()) + seat.node;
+}
+
+}  // namespace
 
 void in_threads(int count, const std::function<void(int)>& body) {
   std::vector<std::jthread> threads;
@@ -24,17 +40,22 @@ Communicator connect(const detail::Invitation& invitation, int rank, int size, c
       invitation, rank, size, {.timeout = options.timeout}, [](const detail::BackendChoice& choice) {
         return under_test().make_backend(choice);
       }};
+  if (under_test().spans_nodes) setup.options.node = std::to_string(under_test().node_of(rank, size));
+  if (under_test().shuffled) setup.open_transport = open_shuffled_network;
   if (options.customise) options.customise(setup);
   return Communicator(detail::CommState::create(setup));
 }
 
 detail::Invitation new_invitation() {
   if (!under_test().rank_per_process) return detail::Invitation::on_this_host();
-  // All processes make the same calls, so a count names the same meeting in each.
-  static int count = 0;
-  detail::Invitation invitation = detail::place_from_environment().invitation;
-  invitation.root = detail::Address::from_bytes(std::string(invitation.root.bytes()) + "-" + std::to_string(++count));
-  return invitation;
+  const auto proposals = detail::state_of(everyone())->agree("new_invitation", "", [] {
+    if (everyone().rank() != 0) return detail::Contribution{};
+    const UniqueId id = everyone().nodes().size() > 1 ? unique_id() : detail::Invitation::on_this_host().encode();
+    return detail::Contribution{{reinterpret_cast<const char*>(id.data()), id.size()}};
+  });
+  UniqueId id{};
+  proposals[0].bytes.copy(reinterpret_cast<char*>(id.data()), id.size());
+  return detail::Invitation::decode(id);
 }
 
 void on_ranks(int size, const std::function<void(Communicator&)>& body, const RankOptions& options) {
@@ -45,10 +66,14 @@ void on_ranks(int size, const std::function<void(Communicator&)>& body, const Ra
   };
   if (!under_test().rank_per_process) return in_threads(size, run_rank);
 
-  static Communicator everyone = Communicator::from_env({.backend = "cpu", .timeout = 600});
-  ASSERT_LE(size, everyone.size());
-  if (everyone.rank() < size) in_threads(1, [&](int) { run_rank(everyone.rank()); });
-  everyone.barrier();
+  ASSERT_LE(size, everyone().size());
+  if (own_rank() < size) in_threads(1, [&](int) { run_rank(own_rank()); });
+  everyone().barrier();
+}
+
+std::vector<Path> paths_under_test() {
+  if (under_test().spans_nodes) return {Path::automatic, Path::network};
+  return {Path::direct, Path::copy_engine, Path::network};
 }
 
 void expect_mentions(const std::string& text, const std::vector<std::string>& phrases) {

@@ -26,6 +26,9 @@ detail::Invitation new_invitation();
 /// Ranks are threads, unless the suite runs with --rank-per-process.
 void on_ranks(int size, const std::function<void(Communicator&)>& body, const RankOptions& options = {});
 
+/// The paths that reach every rank of a test.
+std::vector<Path> paths_under_test();
+
 inline detail::Backend& backend_of(const Communicator& comm) { return detail::state_of(comm)->backend(); }
 
 void expect_mentions(const std::string& text, const std::vector<std::string>& phrases);

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <set>
+
+#include "support/target.hpp"
 
 namespace warpwire::test {
 namespace {
@@ -246,26 +249,37 @@ Bytes Batch::results(int rank) const {
 Bytes Batch::sums(int rank, bool weighted, int biases) const {
   const Floats all_factors = factors(rank);
   return for_tokens(rank, [&](int token) {
-    Floats sums(options_.hidden);
-    const auto add = [&](const Floats& row, float factor) {
+    const auto add = [&](Floats& sums, const Floats& row, float factor) {
+      sums.resize(options_.hidden);
       for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = std::fma(factor, row[i], sums[i]);
     };
-    const auto add_result = [&](int group, float factor) {
-      const Floats row = decode_row(result_dtype(), result_row(group, rank, token));
-      add(options_.combine_quantize == Quantize::none ? row : dequantize(quantize(options_.combine_quantize, row)),
-          factor);
+    const auto as_sent = [&](const Bytes& result) {
+      const Floats row = decode_row(result_dtype(), result);
+      return options_.combine_quantize == Quantize::none ? row : dequantize(quantize(options_.combine_quantize, row));
+    };
+    std::map<int, Floats> by_node;
+    const auto add_result = [&](int group, int reached, float factor) {
+      add(by_node[under_test().node_of(reached, ranks())], as_sent(result_row(group, rank, token)), factor);
     };
     if (options_.layout == Layout::tokens) {
-      for (const int reached : destinations(rank, token)) add_result(reached, 1);
+      for (const int reached : destinations(rank, token)) add_result(reached, reached, 1);
     } else {
       std::set<std::int64_t> distinct;
       for (int index = token * options_.top_k; index < (token + 1) * options_.top_k; ++index) {
         const auto id = static_cast<int>(ids_[rank][index]);
-        if (id >= 0 && (weighted || distinct.insert(id).second)) add_result(id, weighted ? all_factors[index] : 1);
+        if (id >= 0 && (weighted || distinct.insert(id).second)) add_result(id, owner(id), weighted ? all_factors[index] : 1);
+      }
+    }
+    Floats sums(options_.hidden);
+    for (const auto& [node, of_node] : by_node) {
+      if (under_test().has_several_nodes(ranks())) {
+        add(sums, as_sent(encode_row(result_dtype(), of_node)), 1);
+      } else {
+        sums = of_node;
       }
     }
     for (int which = 0; which < biases; ++which)
-      add(decode_row(result_dtype(), wide_row(kBias + which, rank, token)), 1);
+      add(sums, decode_row(result_dtype(), wide_row(kBias + which, rank, token)), 1);
     return encode_row(result_dtype(), sums);
   });
 }

@@ -1,7 +1,9 @@
 // What the suite runs on. `--target=NAME` chooses.
 #pragma once
 
+#include <functional>
 #include <string>
+#include <vector>
 
 #include "backend/backend.hpp"
 
@@ -15,7 +17,18 @@ struct Target {
   /// one thread waits for its stream, the sanitizer may wait for all kernels of the process, and so deadlock the ranks.
   bool rank_per_process = false;
   std::string routing_log;  ///< Of 64 experts and top-8, for the tests that replay one.
+  /// The pretended node of a rank among so many. Nodes rise with their lowest ranks.
+  std::function<int(int, int)> node_of = [](int, int) { return 0; };
+  bool spans_nodes = false;
+  /// Whether a model of a network that reorders stands in for UCX. See shuffled_network.hpp.
+  bool shuffled = false;
 
+  bool has_several_nodes(int ranks) const {
+    for (int rank = 1; rank < ranks; ++rank) {
+      if (node_of(rank, ranks) != 0) return true;
+    }
+    return false;
+  }
   bool is_gpu() const { return name == "cuda"; }
   bool is_fiber() const { return name.starts_with("fiber"); }
 
@@ -27,6 +40,22 @@ struct Target {
 };
 
 Target& under_test();
+
+/// For a scope, ranks are dealt into these nodes, whatever the command line says.
+class ScopedNodes {
+ public:
+  explicit ScopedNodes(std::vector<int> node_of_each_rank);
+  ScopedNodes(const ScopedNodes&) = delete;
+  ScopedNodes& operator=(const ScopedNodes&) = delete;
+  ~ScopedNodes() { under_test() = std::move(before_); }
+
+ private:
+  Target before_ = under_test();
+};
+
+/// For a test of what holds only within one node.
+#define WW_SKIP_ACROSS_NODES(reason) \
+  if (::warpwire::test::under_test().spans_nodes) GTEST_SKIP() << (reason)
 
 /// The target's backend, but on the CPU with 21 compute units however many cores there are.
 std::unique_ptr<detail::Backend> make_roomy_backend(const detail::BackendChoice& choice);

@@ -23,6 +23,8 @@ enum class Team {
 namespace detail {
 
 inline constexpr int kTeams = 3;
+/// The copy engine's queues, and then the network's.
+inline constexpr int kProxyQueues = 2 * kQueues;
 inline constexpr int kFaultValues = 4;
 inline constexpr std::int64_t kUnreachable = INT64_MIN;
 
@@ -60,6 +62,21 @@ struct WindowHandle {
   std::uint32_t communicator;  ///< Among those of this process.
 };
 
+/// Nodes are numbered by their lowest ranks.
+struct alignas(8) Seat {
+  std::int32_t node;
+  std::int32_t index;  ///< Among that node's ranks.
+};
+
+/// All that sizes depend on, of how the ranks are dealt into nodes.
+struct Spread {
+  WW_HOST_DEVICE constexpr int inlets() const { return nodes * inlets_per_node; }
+
+  int nodes;
+  int largest_node;
+  int inlets_per_node;  ///< The most ranks of one node that can have the same partner on another. See rails.hpp.
+};
+
 struct CommHandle {
   WindowHandle control;
   HostStatus* status;
@@ -68,6 +85,7 @@ struct CommHandle {
   int team_sizes[kTeams];
   int team_indices[kTeams];
   std::uint32_t ring_depth;  ///< A power of two.
+  Spread spread;
 };
 
 /// Byte offsets in a communicator's control window.
@@ -79,16 +97,21 @@ struct ControlLayout {
   static constexpr std::size_t kRingConsumed = 256;  ///< A copy of the proxy's count, which may be old.
   static constexpr std::size_t kSignals = 384;
 
-  /// A signal's count is the sum of two words: one that kernels add to, and after it one that a copy engine stores.
-  WW_HOST_DEVICE constexpr std::size_t signal(std::size_t source, std::size_t slot) const {
-    return kSignals + (source * kSignalSlots + slot) * 2 * sizeof(std::uint64_t);
-  }
-  WW_HOST_DEVICE constexpr std::size_t engine_signal(std::size_t source, std::size_t slot) const {
-    return signal(source, slot) + sizeof(std::uint64_t);
+  /// Each kind of writer has its own word of a signal, and the count is their sum.
+  enum SignalWord : std::uint8_t {
+    kAdded,         ///< By the source's kernels.
+    kStored,        ///< By its copy engine, or from another node by the network.
+    kLoopedBack,    ///< By the network, from this node.
+    kTransferDone,  ///< By this rank's proxy, for the local signals of the network path.
+    kSignalWords
+  };
+
+  WW_HOST_DEVICE constexpr std::size_t signal(std::size_t source, std::size_t slot, SignalWord word = kAdded) const {
+    return kSignals + ((source * kSignalSlots + slot) * kSignalWords + word) * sizeof(std::uint64_t);
   }
   /// Twice the ring's position after a queue's last entry, plus 1 if that was deferred.
   WW_HOST_DEVICE constexpr std::size_t posted(std::size_t peer, std::size_t queue) const {
-    return signal(ranks, 0) + (peer * kQueues + queue) * sizeof(std::uint64_t);
+    return signal(ranks, 0) + (peer * kProxyQueues + queue) * sizeof(std::uint64_t);
   }
   /// The ring's position after the queue's last entry that is done.
   WW_HOST_DEVICE constexpr std::size_t done(std::size_t peer, std::size_t queue) const {
@@ -100,7 +123,14 @@ struct ControlLayout {
   WW_HOST_DEVICE constexpr std::size_t member(std::size_t team, std::size_t index) const {
     return barrier(kTeams, 0, 0) + (team * ranks + index) * sizeof(std::int32_t);
   }
-  WW_HOST_DEVICE constexpr std::size_t bytes() const { return member(kTeams, 0); }
+  /// All ranks, node by node.
+  WW_HOST_DEVICE constexpr std::size_t by_node(std::size_t index) const { return member(kTeams, index); }
+  WW_HOST_DEVICE constexpr std::size_t seat(std::size_t rank) const { return by_node(ranks) + rank * sizeof(Seat); }
+  /// Where a node starts in `by_node`. One more says where the last ends.
+  WW_HOST_DEVICE constexpr std::size_t node_start(std::size_t node) const {
+    return seat(ranks) + node * sizeof(std::int32_t);
+  }
+  WW_HOST_DEVICE constexpr std::size_t bytes() const { return node_start(ranks + 1); }
 };
 
 }  // namespace detail

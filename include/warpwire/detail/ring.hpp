@@ -24,7 +24,7 @@ struct Request {
   Verb verb;
   bool deferred;
   int peer;
-  int queue;
+  int queue;  ///< Those of the network come after those of the copy engine.
   int remote_slot;
   int local_slot;
   WindowPlace remote;

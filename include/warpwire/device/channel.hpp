@@ -55,17 +55,18 @@ class Channel {
   template <class Group, class T>
   WW_DEVICE bool put_value(Group group, Slice to, T value, PostOptions options = {}) const {
     static_assert(std::is_trivially_copyable_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
-    using Word = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
-    const Operation operation{"put_value"};
-    const bool ok = check(operation, options) && check_slice(operation, to) && check_word(operation, to, sizeof(T));
-    Word word;
+    std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t> word;
     memcpy(&word, &value, sizeof word);
-    detail::Request request = request_for(detail::Verb::put_value, options);
-    request.remote = {to.window.id, to.offset};
-    request.bytes = sizeof word;
-    request.value = word;
-    return issue(group, ok, request, [&] {
-      if (group.rank() == 0) *DeviceWindow(to.window).peer<Word>(peer_, to.offset) = word;
+    return write_word(group, {"put_value"}, to, word, options, [&](std::byte* place) {
+      if (group.rank() == 0) *reinterpret_cast<decltype(word)*>(place) = word;
+    });
+  }
+
+  /// Posts to the Mailbox in a range of 8 bytes at the peer, once all before it in the queue is done.
+  template <class Group>
+  WW_DEVICE bool post(Group group, Slice to, std::uint64_t epoch, std::uint32_t message = 0) const {
+    return write_word(group, {"post"}, to, Mailbox::word_of(epoch, message), {}, [&](std::byte* place) {
+      if (group.rank() == 0) reinterpret_cast<Mailbox*>(place)->post(epoch, message);
     });
   }
 
@@ -95,9 +96,9 @@ class Channel {
   WW_DEVICE Ticket flush_async(Group group) const {
     const bool ok = check({"flush"}, {});
     group.sync();
-    const posting::Backlog backlog = ok && by_engine() && group.rank() == 0 ? queue().backlog() : posting::Backlog{};
+    const posting::Backlog backlog = ok && by_proxy() && group.rank() == 0 ? queue().backlog() : posting::Backlog{};
     const bool posted = queue().post(group, backlog.needs_commit, request_for(detail::Verb::commit, {}));
-    return {backlog.end, peer_, queue_, group.all(ok && posted)};
+    return {backlog.end, peer_, proxy_queue(), group.all(ok && posted)};
   }
 
   template <class Group>
@@ -112,17 +113,32 @@ class Channel {
   WW_DEVICE Channel(const DeviceComm& comm, int peer, Path path, int queue)
       : comm_(comm),
         peer_(peer),
-        path_(path),
+        path_(path == Path::automatic && !comm.control().reaches(peer) ? Path::network : path),
         queue_(queue),
-        usable_(comm.control().reaches(peer) && static_cast<unsigned>(queue) < kQueues && path <= Path::copy_engine &&
-                path >= Path::automatic),
-        counters_(usable_ ? comm.counters_at(peer) : nullptr) {}
+        usable_(static_cast<unsigned>(queue) < kQueues &&
+                (path_ == Path::network ? static_cast<unsigned>(peer) < static_cast<unsigned>(comm.size())
+                                        : is_path(path) && comm.control().reaches(peer))),
+        counters_(usable_ && !by_proxy() ? comm.counters_at(peer) : nullptr) {}
 
-  WW_DEVICE bool by_engine() const { return path_ == Path::copy_engine; }
-  WW_DEVICE posting::ProxyQueue queue() const { return {comm_.handle_, peer_, queue_}; }
+  WW_DEVICE static bool is_path(Path path) { return path >= Path::automatic && path <= Path::network; }
+  WW_DEVICE bool by_proxy() const { return path_ >= Path::copy_engine; }
+  WW_DEVICE int proxy_queue() const { return path_ == Path::network ? kQueues + queue_ : queue_; }
+  WW_DEVICE posting::ProxyQueue queue() const { return {comm_.handle_, peer_, proxy_queue()}; }
 
   WW_DEVICE detail::Request request_for(detail::Verb verb, PostOptions options) const {
-    return {verb, options.deferred, peer_, queue_, options.remote_signal.slot, options.local_signal.slot, {}, {}, 0, 0};
+    return {verb, options.deferred, peer_, proxy_queue(), options.remote_signal.slot, options.local_signal.slot, {}, {}, 0, 0};
+  }
+
+  /// The proxy writes a word after all before it in the queue. On the direct path `store` gets its address.
+  template <class Group, class Word, class Store>
+  WW_DEVICE bool write_word(Group group, Operation operation, Slice to, Word word, PostOptions options,
+                            Store store) const {
+    const bool ok = check(operation, options) && check_slice(operation, to) && check_word(operation, to, sizeof word);
+    detail::Request request = request_for(detail::Verb::put_value, options);
+    request.remote = {to.window.id, to.offset};
+    request.bytes = sizeof word;
+    request.value = word;
+    return issue(group, ok, request, [&] { store(DeviceWindow(to.window).peer(peer_, to.offset)); });
   }
 
   template <class Group>
@@ -145,14 +161,14 @@ class Channel {
     });
   }
 
-  /// Hands the request to the engine, or on the direct path runs `move` and adds to the signals.
+  /// Hands the request to the proxy, or on the direct path runs `move` and adds to the signals.
   template <class Group, class Move>
   WW_DEVICE bool issue(Group group, bool ok, const detail::Request& request, Move move) const {
     group.sync();
-    const bool direct = ok && !by_engine();
+    const bool direct = ok && !by_proxy();
     // Lanes may differ in their paths, and all take part in the reservation.
     if (!direct || std::is_same_v<Group, Lanes>) {
-      const bool posted = queue().post(group, ok && by_engine() && group.rank() == 0, request);
+      const bool posted = queue().post(group, ok && by_proxy() && group.rank() == 0, request);
       if (!direct) return group.all(ok && posted);
     }
     move();
@@ -202,8 +218,13 @@ class Channel {
         !comm_.check_range(operation, "queue {} is not in [0, {})", queue_, kQueues)) {
       return false;
     }
-    if (path_ != Path::automatic && path_ != Path::direct && !by_engine()) {
-      comm_.record(detail::FaultKind::unsupported, operation, "this build has only Path::direct and Path::copy_engine");
+    if (!is_path(path_)) {
+      comm_.fail(operation, "{} is not a Path", path_);
+      return false;
+    }
+    if (!usable_) {
+      comm_.record(detail::FaultKind::unsupported, operation,
+                   "rank {} is on another node, which only Path::network reaches", peer_);
       return false;
     }
     const auto check_slot = [&](Signal signal) {
@@ -224,7 +245,9 @@ class Channel {
   }
 
   WW_DEVICE bool check_word(Operation operation, const Slice& slice, std::size_t bytes) const {
-    const auto address = reinterpret_cast<std::uintptr_t>(DeviceWindow(slice.window).peer(peer_, slice.offset));
+    // Only the proxy knows where a window starts on another node, and checks that.
+    const DeviceWindow window(slice.window);
+    const std::uintptr_t address = window.reaches(peer_) ? reinterpret_cast<std::uintptr_t>(window.peer(peer_, slice.offset)) : 0;
     if (slice.bytes == bytes && address % bytes == 0) return true;
     comm_.fail(operation, "a value of {} bytes needs a range of that size and alignment, not {} bytes at offset {}",
                bytes, slice.bytes, slice.offset);
@@ -245,7 +268,10 @@ template <class Group>
 WW_DEVICE bool DeviceComm::flush(Group group, int peer) const {
   bool ok = true;
   WW_NO_UNROLL
-  for (int queue = 0; queue < kQueues; ++queue) ok = channel(peer, Path::copy_engine, queue).flush(group) && ok;
+  for (int queue = 0; queue < detail::kProxyQueues; ++queue) {
+    const Path path = queue < kQueues && control().reaches(peer) ? Path::copy_engine : Path::network;
+    ok = channel(peer, path, queue % kQueues).flush(group) && ok;
+  }
   return ok;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "warpwire/device/mailbox.hpp"
+#include "warpwire/device/proxy_queue.hpp"
+#include "warpwire/device/rails.hpp"
 #include "warpwire/device/wait.hpp"
 #include "warpwire/device/window.hpp"
 #include "warpwire/path.hpp"
@@ -42,25 +44,34 @@ class DeviceComm {
     return *control().local<std::int32_t>(layout().member(static_cast<int>(team), index));
   }
 
-  /// One of kQueues queues to a local peer, or to this rank. Its calls check these arguments. See channel.hpp.
+  /// The nodes, and this rank's partners on them.
+  WW_DEVICE Rails rails() const { return Rails(handle_); }
+
+  /// One of kQueues queues to a peer, or to this rank. Its calls check these arguments. See channel.hpp.
   WW_DEVICE Channel channel(int peer, Path path = Path::automatic, int queue = 0) const;
   /// Flushes all queues to the peer, on all paths.
   template <class Group>
   WW_DEVICE bool flush(Group group, int peer) const;
 
-  /// Adds `amount` to this rank's counter at a local peer, after all that the group did before.
+  /// Adds `amount` to this rank's counter at a peer, after all that the group did before. To another node it goes on
+  /// the network's queue 0.
   template <class Group>
   WW_DEVICE bool signal(Group group, int peer, Signal signal, std::uint64_t amount = 1) const {
     if (!check_signal({"signal"}, peer, signal)) return false;
-    add(group, counters_at(peer), signal, amount);
-    return true;
+    if (control().reaches(peer)) {
+      add(group, counters_at(peer), signal, amount);
+      return true;
+    }
+    group.sync();
+    return group.all(group.rank() != 0 || send(peer, detail::Verb::signal, signal.slot, 0, amount));
   }
 
   /// The sum of the signals that have come from `source`; 0, with an error, for a bad source or slot.
   WW_DEVICE std::uint64_t read_signal(int source, Signal signal) const {
     if (!check_signal({"read_signal"}, source, signal)) return 0;
-    // Acquire: pairs with the release in signal(), and with a copy engine's store.
-    return target::load_sum_acquire(counter(source, signal));
+    // Acquire: pairs with the release in signal(), and with the store of a copy engine or the network.
+    const std::uint64_t* words = counter(source, signal);
+    return target::load_sum_acquire(words) + target::load_sum_acquire(words + detail::ControlLayout::kLoopedBack);
   }
 
   template <class Group>
@@ -68,7 +79,7 @@ class DeviceComm {
     const Operation operation{"wait_signal"};
     if (!check_signal(operation, source, signal)) return false;
     std::uint64_t seen = 0;
-    return group.all(group.rank() != 0 || waiting::until_at_least<0, 2>(handle_, counter(source, signal), at_least,
+    return group.all(group.rank() != 0 || waiting::until_at_least<0, true>(handle_, counter(source, signal), at_least,
                                                                         source, operation, seen));
   }
 
@@ -86,31 +97,34 @@ class DeviceComm {
     return wait(group, arrive(group, team, slot));
   }
 
-  /// The first half of a barrier. `wait` must follow before the slot's next `arrive`.
+  /// The first half of a barrier. `wait` must follow before the slot's next `arrive`. Across nodes, the world's
+  /// arrivals are passed on by `wait`, so that ends only once the others have begun theirs.
   template <class Group>
   WW_DEVICE Arrival arrive(Group group, Team team = Team::world, int slot = 0) const {
-    if (!check_barrier(team, slot)) return {team, slot, 0};
+    if (!check_range({"barrier"}, "barrier slot {} is not in [0, {})", slot, kBarrierSlots)) return {team, slot, 0};
     const std::size_t mine = layout().barrier(static_cast<int>(team), slot, rank());
-    const std::uint64_t epoch = target::load_relaxed<Scope::system>(control().local<std::uint64_t>(mine)) + 1;
+    const Arrival arrival{team, slot, target::load_relaxed<Scope::system>(control().local<std::uint64_t>(mine)) + 1};
+    const Team told = is_relayed(team) ? Team::local : team;
     group.sync();
-    for (int i = group.rank(); i < size(team); i += group.size()) {
-      // Release: pairs with the acquire in wait().
-      target::store_release<Scope::system>(control().peer<std::uint64_t>(member(team, i), mine), epoch);
+    for (int i = group.rank(); i < size(told); i += group.size()) {
+      const int peer = member(told, i);
+      if (handle_.spread.nodes > 1 && !control().reaches(peer)) {
+        // If this fails, so does the wait.
+        send(peer, detail::Verb::put_value, detail::kNoSlot, mine, arrival.epoch);
+      } else {
+        // Release: pairs with the acquire in wait().
+        target::store_release<Scope::system>(control().peer<std::uint64_t>(peer, mine), arrival.epoch);
+      }
     }
-    return {team, slot, epoch};
+    return arrival;
   }
 
   template <class Group>
   WW_DEVICE bool wait(Group group, Arrival arrival) const {
+    const Team heard = is_relayed(arrival.team) ? Team::local : arrival.team;
     bool ok = arrival.epoch != 0;
-    for (int i = group.rank(); ok && i < size(arrival.team); i += group.size()) {
-      const int peer = member(arrival.team, i);
-      const std::size_t theirs = layout().barrier(static_cast<int>(arrival.team), arrival.slot, peer);
-      std::uint64_t seen = 0;
-      ok = waiting::until_at_least<0>(handle_, control().local<std::uint64_t>(theirs), arrival.epoch, peer,
-                                      {"barrier", arrival.epoch}, seen);
-    }
-    return group.all(ok);
+    for (int i = group.rank(); ok && i < size(heard); i += group.size()) ok = await(member(heard, i), arrival);
+    return group.all(ok) && (!is_relayed(arrival.team) || relay(group, arrival));
   }
 
   /// Whether a kernel of this rank has recorded an error.
@@ -152,7 +166,7 @@ class DeviceComm {
   template <class Group>
   WW_DEVICE static void add(Group group, std::uint64_t* counters, Signal signal, std::uint64_t amount) {
     // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a channel without counters fails its check first.
-    std::uint64_t* word = counters + 2 * static_cast<std::size_t>(signal.slot);
+    std::uint64_t* word = counters + detail::ControlLayout::kSignalWords * static_cast<std::size_t>(signal.slot);
     group.sync();
     // Release: pairs with the acquire in wait_signal() and read_signal().
     if (group.rank() == 0) target::add_release<Scope::system>(word, amount);
@@ -179,19 +193,37 @@ class DeviceComm {
   }
 
   WW_DEVICE bool check_peer(Operation operation, int peer) const {
-    if (!check_range(operation, "rank {} is not in [0, {})", peer, size())) return false;
-    if (control().reaches(peer)) return true;
-    record(detail::FaultKind::unsupported, operation, "rank {} is on another node, and kernels reach only Team::local",
-           peer);
-    return false;
+    return check_range(operation, "rank {} is not in [0, {})", peer, size());
   }
 
-  WW_DEVICE bool check_barrier(Team team, int slot) const {
-    if (!check_range({"barrier"}, "barrier slot {} is not in [0, {})", slot, kBarrierSlots)) return false;
-    if (team == Team::local || size(team) == 1 || size(Team::local) == size()) return true;
-    record(detail::FaultKind::unsupported, {"barrier"},
-           "this team of {} ranks spans nodes. Use Team::local, or the host's barrier", size(team));
-    return false;
+  /// One thread signals, or writes a word of the control window, over the network.
+  WW_DEVICE bool send(int peer, detail::Verb verb, int slot, std::size_t offset, std::uint64_t value) const {
+    return posting::ProxyQueue(handle_, peer, kQueues)
+        .post(Thread{}, true,
+              {verb, false, peer, kQueues, slot, detail::kNoSlot, {handle_.control.id, offset}, {}, sizeof value, value});
+  }
+
+  WW_DEVICE bool is_relayed(Team team) const { return team == Team::world && handle_.spread.nodes > 1; }
+
+  WW_DEVICE bool await(int peer, Arrival arrival) const {
+    const std::size_t theirs = layout().barrier(static_cast<int>(arrival.team), arrival.slot, peer);
+    std::uint64_t seen = 0;
+    return waiting::until_at_least<0>(handle_, control().local<std::uint64_t>(theirs), arrival.epoch, peer,
+                                      {"barrier", arrival.epoch}, seen);
+  }
+
+  /// Tells this rank's clients that its whole node has arrived, and hears the same from its partners.
+  template <class Group>
+  WW_DEVICE bool relay(Group group, Arrival arrival) const {
+    const std::size_t mine = layout().barrier(static_cast<int>(arrival.team), arrival.slot, rank());
+    bool ok = true;
+    for_each(group, rails().inlets(), [&](int inlet) {
+      const int client = rails().client_at(inlet);
+      if (ok && client >= 0 && client != rank())
+        ok = send(client, detail::Verb::put_value, detail::kNoSlot, mine, arrival.epoch);
+    });
+    for_each(group, rails().nodes(), [&](int node) { ok = ok && await(rails().partner_of(rank(), node), arrival); });
+    return group.all(ok);
   }
 
   detail::CommHandle handle_;

@@ -17,15 +17,19 @@ struct Post {
 struct Mailbox {
   static constexpr int kMessageBits = 32;
 
+  WW_DEVICE static std::uint64_t word_of(std::uint64_t epoch, std::uint32_t message) {
+    return epoch << kMessageBits | message;
+  }
+
   /// Release: pairs with the acquire in `DeviceComm::wait_post`, so whoever sees the post sees what this thread did
   /// before it, and what the threads that it synced with did.
   WW_DEVICE void post(std::uint64_t epoch, std::uint32_t message = 0) {
-    target::store_release<Scope::system>(&word, epoch << kMessageBits | message);
+    target::store_release<Scope::system>(&word, word_of(epoch, message));
   }
 
   /// For a message that is itself the data: it orders nothing else, and so needs no fence.
   WW_DEVICE void post_alone(std::uint64_t epoch, std::uint32_t message = 0) {
-    target::store_relaxed<Scope::system>(&word, epoch << kMessageBits | message);
+    target::store_relaxed<Scope::system>(&word, word_of(epoch, message));
   }
 
   /// Looks once, if `wanted`, and orders nothing else. A thread may have many such looks in flight.

@@ -58,18 +58,26 @@ WW_DEVICE detail::FaultKind reason_to_stop(const detail::CommHandle& comm, int p
   return waited_ns > comm.timeout_ns ? detail::FaultKind::timeout : detail::FaultKind::none;
 }
 
+/// A GPU's acquiring loads do not overlap, so the words that only the network writes within a node would slow each
+/// short wait if they were read every time.
+inline constexpr std::uint64_t kPollsPerRareLook = target::kWarpSize == 1 ? 1 : 16;
+
 /// Polls until the count in `word`, which lies above its low kLowBits bits, is at least `expected`; `seen` gets the
 /// word. A count shorter than 64 bits may wrap round. Gives up, records why and returns false at the deadline, when
-/// `peer` has gone, or when this rank has failed in any other way. With kWords of 2, the count is a pair's sum.
-template <int kLowBits, int kWords = 1>
+/// `peer` has gone, or when this rank has failed in any other way. With kOfSignal, the count is the sum of
+/// a signal's words.
+template <int kLowBits, bool kOfSignal = false>
 WW_DEVICE bool until_at_least(const detail::CommHandle& comm, const std::uint64_t* word, std::uint64_t expected,
                               int peer, Operation operation, std::uint64_t& seen) {
   auto stop = detail::FaultKind::none;
   std::uint64_t start_ns = 0;
+  std::uint64_t of_rare_words = 0;
   WW_NO_UNROLL
   for (std::uint64_t polls = 1;; ++polls) {
     // Acquire: pairs with the release of the signal, post or arrival that wrote the word.
-    seen = kWords == 1 ? target::load_acquire<Scope::system>(word) : target::load_sum_acquire(word);
+    if (kOfSignal && (polls % kPollsPerRareLook == 0 || stop != detail::FaultKind::none))
+      of_rare_words = target::load_sum_acquire(word + detail::ControlLayout::kLoopedBack);
+    seen = kOfSignal ? target::load_sum_acquire(word) + of_rare_words : target::load_acquire<Scope::system>(word);
     if (kLowBits == 0 ? seen >= expected : static_cast<std::int64_t>(seen - (expected << kLowBits)) >= 0) return true;
     if (stop != detail::FaultKind::none) break;
     if (polls % target::kPollsPerCheck == 0) {

@@ -28,10 +28,6 @@ CUstream stream_between(const Gpu& gpu, const std::string& destination) {
 class StreamEngine : public CopyEngine {
  public:
   StreamEngine(const Gpu& gpu, const std::string& destination) : gpu_(gpu) {
-    // The thread that uses it needs no context of its own, and a scope costs less if it finds this one current.
-    CUcontext current = nullptr;
-    WW_CUDA(cuCtxGetCurrent, &current);
-    if (current == nullptr) WW_CUDA(cuCtxSetCurrent, gpu_.context());
     const RelaxedScope scope(gpu_.context());
     stream_ = stream_between(gpu, destination);
     WW_CUDA(cuEventCreate, &end_, CU_EVENT_DISABLE_TIMING);

@@ -87,6 +87,14 @@ class CudaBackend : public Backend {
     return cuda::open_copy_engine(gpu_, destination);
   }
 
+  // Another thread may be capturing a graph, in the mode that forbids this one some calls.
+  // NOLINTNEXTLINE(bugprone-exception-escape): the driver has loaded.
+  void prepare_thread() noexcept override {
+    driver().cuCtxSetCurrent(gpu_.context());
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver().cuThreadExchangeStreamCaptureMode(&mode);
+  }
+
   void synchronize(Stream stream) override {
     const ContextScope scope(gpu_.context());
     WW_CUDA(cuStreamSynchronize, native(stream));

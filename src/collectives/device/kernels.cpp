@@ -1,5 +1,6 @@
 // The collectives' entry points. This file is compiled for every target.
 #include "backend/program.hpp"
+#include "collectives/device/across.hpp"
 #include "collectives/device/pull.hpp"
 #include "collectives/device/push.hpp"
 
@@ -29,4 +30,10 @@ WW_PROGRAM_KERNEL void meet(WW_IN_PLACE Arguments arguments) {
   meet_between_copies(arguments);
 }
 
-WW_PROGRAM(WW_ENTRY(push_words), WW_ENTRY(push_bytes), WW_ENTRY(pull), WW_ENTRY(meet))
+WW_PROGRAM_KERNEL void across(WW_IN_PLACE Arguments arguments) {
+  WW_SHARED AcrossShared shared;
+  await_previous_kernel();
+  Across(arguments, shared).run();
+}
+
+WW_PROGRAM(WW_ENTRY(push_words), WW_ENTRY(push_bytes), WW_ENTRY(pull), WW_ENTRY(meet), WW_ENTRY(across))

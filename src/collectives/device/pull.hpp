@@ -3,7 +3,7 @@
 #pragma once
 
 #include "collectives/device/meetings.hpp"
-#include "warpwire/device/rows.hpp"
+#include "collectives/device/sums.hpp"
 
 namespace warpwire::detail::collectives {
 inline namespace WW_TARGET {
@@ -50,8 +50,6 @@ class Puller {
   }
 
  private:
-  WW_DEVICE static std::size_t lesser(std::size_t a, std::size_t b) { return b < a ? b : a; }
-
   WW_DEVICE Kind kind() const { return a_.terms.kind; }
   WW_DEVICE int rank() const { return meetings_.comm.rank(); }
   WW_DEVICE int ranks() const { return meetings_.comm.size(); }
@@ -126,34 +124,8 @@ class Puller {
     if (start >= whole) return;
     for_each(warp, ranks(), [&](int peer) { addends_[peer] = source_on(peer) + start; });
     warp.sync();
-    const std::uint32_t bytes = lesser(share, whole - start);
-    const Dtype dtype = a_.terms.dtype;
-    if (dtype == Dtype::bf16) sum<Bfloat16>(to + start, bytes);
-    if (dtype == Dtype::f16) sum<Half>(to + start, bytes);
-    if (dtype == Dtype::f32) sum<float>(to + start, bytes);
-    if (dtype == Dtype::i32) sum_integers<std::uint32_t>(to + start, bytes);
-    if (dtype == Dtype::i64) sum_integers<std::uint64_t>(to + start, bytes);
+    Sum{addends_, ranks(), to + start, static_cast<std::uint32_t>(lesser(share, whole - start)), shares_sums()}.run(a_.terms.dtype);
     warp.sync();
-  }
-
-  /// The addends are this call's output where sums are shared.
-  WW_DEVICE std::byte* const* outputs() const { return const_cast<std::byte* const*>(addends_); }
-
-  template <class T>
-  WW_DEVICE void sum(std::byte* to, std::uint32_t bytes) const {
-    if (shares_sums()) return RowMover<>().sum_in_place<T>(outputs(), ranks(), bytes);
-    RowMover<>().sum<T>(addends_, ranks(), to, bytes);
-  }
-
-  /// They wrap round, as unsigned ones do.
-  template <class T>
-  WW_DEVICE void sum_integers(std::byte* to, std::uint32_t bytes) const {
-    for_each(Warp{}, static_cast<int>(bytes / sizeof(T)), [&](int i) {
-      T total = 0;
-      for (int peer = 0; peer < ranks(); ++peer) total += reinterpret_cast<const T*>(addends_[peer])[i];
-      for (int peer = 0; peer < (shares_sums() ? ranks() : 1); ++peer)
-        reinterpret_cast<T*>(shares_sums() ? outputs()[peer] : to)[i] = total;
-    });
   }
 
   const Arguments& a_;

@@ -7,6 +7,16 @@
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
+WW_DEVICE bool is_same_combine(const DeviceComm& comm, Operation operation, int source, std::uint32_t their_tag,
+                               std::uint32_t own_tag) {
+  if (their_tag == own_tag) return true;
+  comm.fail(operation,
+            "the ranks disagree: rank {} passed the routing of another dispatch, used another exchange, or made the "
+            "other kind of combine",
+            source);
+  return false;
+}
+
 /// A Kind is what differs between combines:
 ///   kOperation   its name
 ///   kTagFlip     makes the kinds' tags differ
@@ -14,6 +24,9 @@ inline namespace WW_TARGET {
 ///   stage(header, mover)  does that, in all warps
 ///   prepare()    does what it can while the peers are waited for
 ///   gather(mover)         reads the peers' rows
+///   kSpans       whether the exchange spans nodes. If so it also has:
+///   request(tag)          tells the partners what this rank wants summed
+///   await_requests(tag)   waits for the same from the clients
 template <class Kind, RowPath kPath>
 class Combine {
  public:
@@ -27,14 +40,17 @@ class Combine {
 
   WW_DEVICE void run() {
     const Halves halves = arguments_.halves;
-    bool ok = block_.all(may_start()) && (!halves.send || send());
+    bool ok = block_.all(may_start());
+    if constexpr (kSpans) ok = ok && (!halves.send || kind_.request(tag()));
+    ok = ok && (!halves.send || send());
     if (ok && halves.receive) {
       kind_.prepare();
       ok = await_results();
+      if constexpr (kSpans) ok = ok && kind_.await_requests(tag());
     }
     // On a shared GPU the next kernel's blocks can take the SMs of a peer whose receive half has yet to start, which
-    // costs a large batch more than it gains.
-    if (halves.send || kPath != RowPath::bulk) let_next_kernel_start();
+    // costs a large batch more than it gains. The ranks of a pretended node may not even have sent yet.
+    if (!kSpans && (halves.send || kPath != RowPath::bulk)) let_next_kernel_start();
     if (ok && halves.receive) {
       mover_.begin();
       kind_.gather(mover_);
@@ -42,7 +58,7 @@ class Combine {
     }
     State& state = workspace_.state();
     if (!block_.depart(&state.blocks_finished).last) return;
-    if (halves.receive) workspace_.post_to_all(workspace_.control.results_read, epoch_);
+    if (halves.receive) workspace_.post_to_all<kSpans>(workspace_.control.results_read, epoch_);
     if (block_.rank() + 1 != block_.size()) return;
     if (halves.receive) state.combine_epoch = epoch_;
     state.pending = halves.receive ? 0 : arguments_.serial;
@@ -50,6 +66,8 @@ class Combine {
   }
 
  private:
+  static constexpr bool kSpans = Kind::kSpans;
+
   WW_DEVICE Operation operation() const { return {Kind::kOperation, epoch_}; }
   WW_DEVICE std::uint32_t tag() const { return (header_.tag + workspace_.site.options) ^ Kind::kTagFlip; }
 
@@ -77,7 +95,7 @@ class Combine {
   WW_DEVICE bool send() {
     const bool stages = kind_.stages();
     if (!stages && block_.index() == 0) {
-      for_each(block_, workspace_.shape.ranks, [&](int peer) {
+      workspace_.for_each_local<kSpans>([&](int peer) {
         Workspace::post_credit(workspace_.at<Mailbox>(peer, workspace_.control.results_ready, workspace_.comm.rank()),
                                epoch_, tag());
       });
@@ -97,14 +115,14 @@ class Combine {
     }
     if (!stages) return free;
     const Block::Departure departure = block_.depart(&workspace_.state().blocks_staged, free);
-    if (departure.last && departure.all_ok) workspace_.post_to_all(workspace_.control.results_ready, epoch_, tag());
+    if (departure.last && departure.all_ok) workspace_.post_to_all<kSpans>(workspace_.control.results_ready, epoch_, tag());
     return free;
   }
 
   /// Of what the last combines showed in these bytes.
   WW_DEVICE bool await_readers() const {
     const auto await = [&](std::size_t mailboxes, std::uint64_t epoch) {
-      return workspace_.await_all(mailboxes, epoch, operation(), block_.index() == 0, [](int, Post) { return true; });
+      return workspace_.await_all<kSpans>(mailboxes, epoch, operation(), block_.index() == 0, [](int, Post) { return true; });
     };
     bool ok = await(workspace_.control.results_read, epoch_ - 1);
     for_each_overlaid(workspace_, [&](const ControlOffsets& control, const State& other) {
@@ -114,16 +132,10 @@ class Combine {
   }
 
   WW_DEVICE bool await_results() const {
-    return workspace_.await_all(workspace_.control.results_ready, epoch_, operation(), block_.index() == 0,
+    return workspace_.await_all<kSpans>(workspace_.control.results_ready, epoch_, operation(), block_.index() == 0,
                                 [&](int source, Post post) {
                                   // A rank that has gone on to its next combine has compared the tags itself.
-                                  if (post.overtaken || post.message == tag()) return true;
-                                  workspace_.comm.fail(operation(),
-                                                       "the ranks disagree: rank {} passed the routing of another "
-                                                       "dispatch, used another exchange, or made the other kind of "
-                                                       "combine",
-                                                       source);
-                                  return false;
+return post.overtaken || is_same_combine(workspace_.comm, operation(), source, post.message, tag());
                                 });
   }
 

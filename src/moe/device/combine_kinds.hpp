@@ -26,6 +26,7 @@ class RowSums {
  public:
   static constexpr const char* kOperation = "combine";
   static constexpr std::uint32_t kTagFlip = 0;
+  static constexpr bool kSpans = false;
 
   WW_DEVICE RowSums(const CombineArguments& arguments, SumLists& lists)
       : arguments_(arguments), workspace_(arguments.site), lists_(lists) {}
@@ -85,6 +86,11 @@ class RowSums {
     }
   }
 
+  // Where peers read the results, the bytes of a row there, and what a row's pieces are counted in.
+  WW_DEVICE std::size_t shown() const { return kPacked ? workspace_.arrays.packed_results : workspace_.arrays.results; }
+  WW_DEVICE std::size_t shown_bytes() const { return kPacked ? shape().packed_bytes : shape().result_bytes; }
+  WW_DEVICE std::uint32_t row_size() const { return kPacked ? shape().hidden : shape().result_bytes; }
+
  private:
   struct Place {
     int token;
@@ -94,9 +100,6 @@ class RowSums {
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
   WW_DEVICE const std::byte** rows() const { return lists_.rows[Warp{}.index()]; }
   WW_DEVICE float* weights() const { return lists_.weights[Warp{}.index()]; }
-  WW_DEVICE std::size_t shown() const { return kPacked ? workspace_.arrays.packed_results : workspace_.arrays.results; }
-  WW_DEVICE std::size_t shown_bytes() const { return kPacked ? shape().packed_bytes : shape().result_bytes; }
-  WW_DEVICE std::uint32_t row_size() const { return kPacked ? shape().hidden : shape().result_bytes; }
 
   WW_DEVICE Place place() const {
     const int token = piece_ / arguments_.cut.pieces;
@@ -159,6 +162,7 @@ class SlotValues {
  public:
   static constexpr const char* kOperation = "combine_weights";
   static constexpr std::uint32_t kTagFlip = ~0U;
+  static constexpr bool kSpans = false;
 
   WW_DEVICE explicit SlotValues(const CombineArguments& arguments)
       : arguments_(arguments), workspace_(arguments.site) {}

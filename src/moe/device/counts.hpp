@@ -1,20 +1,12 @@
 // Every rank tells every rank its rows for each bin. From that each works out where all rows go, and whether they fit.
 #pragma once
 
+#include "moe/device/expert_groups.hpp"
 #include "moe/device/plan.hpp"
 #include "moe/device/terms.hpp"
 
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
-
-/// Lives in shared memory.
-struct Totals {
-  std::uint32_t need[kMaxLocalRanks];  ///< What each rank's room must hold.
-  // Of this rank, as in RoutingHeader.
-  std::int32_t count;
-  std::int32_t extent;
-  std::int32_t end;  ///< Of the last group, with its padding.
-};
 
 template <bool kByExpert>
 class Counts {
@@ -68,41 +60,15 @@ class Counts {
     if (Block{}.rank() != 0) return false;
     int rank = 0;
     while (totals_.need[rank] <= peers.room[rank]) ++rank;
-    workspace_.comm.overflow(
-        operation_,
-        shape().padded()
-            ? "an expert of rank {} needs {} rows, but has room for {}. Raise capacity, or send fewer tokens"
-            : "rank {} needs {} rows, but has room for {}. Raise capacity or the rows of its out, or send fewer tokens",
-        rank, totals_.need[rank], peers.room[rank]);
+    report_overflow(workspace_, operation_, rank, totals_.need[rank], peers.room[rank]);
     return false;
   }
 
-  /// Block 0 ends this rank's list of groups.
-  WW_DEVICE void close_groups(const TableHeader& table) const {
-    if (Block{}.rank() == 0) {
-      if (!kByExpert) groups()[0] = {0, 0};
-      groups()[kByExpert ? table.local_experts : 1] = {totals_.end, totals_.count};
-    }
-    if constexpr (kByExpert) {
-      for_each(Block{}, table.shown_experts - table.local_experts + 1, [&](int i) {
-        const int index = table.local_experts + i;
-        if (index < table.shown_experts) *workspace_.mine<std::int32_t>(workspace_.arrays.expert_counts, index) = 0;
-        *workspace_.mine<std::int32_t>(workspace_.arrays.expert_offsets, index) = totals_.end;
-      });
-    }
-  }
-
  private:
-  struct Sum {
-    std::uint32_t before;  ///< From the lower ranks.
-    std::uint32_t rows;
-  };
+  using Sum = BinSum;
 
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
   WW_DEVICE std::uint64_t epoch() const { return operation_.call; }
-  WW_DEVICE Group* groups() const {
-    return workspace_.mine<Group>(workspace_.arrays.routing + RoutingOffsets::kGroups);
-  }
 
   /// Looking at several sources at once saves a trip for each, so the wait for one comes only after some such looks.
   WW_DEVICE Sum sum_of(int bin, bool& ok) const {
@@ -136,59 +102,15 @@ class Counts {
     return sum;
   }
 
-  /// A warp lays one rank's groups end to end.
   WW_DEVICE void lay_out_experts(int rank, bool& ok) const {
-    const Warp warp;
-    const Table& table = workspace_.table;
-    const bool own = rank == workspace_.comm.rank();
-    const int start = table.rank_starts[rank];
-    const int experts = table.rank_starts[rank + 1] - start;
-    const auto alignment = static_cast<std::uint32_t>(shape().alignment);
-    std::uint32_t end = 0;
-    std::uint32_t count = 0;
-    std::uint32_t fullest = 0;
-    if (own && warp.rank() == 0) totals_.extent = 0;
-    WW_NO_UNROLL
-    for (int index = warp.rank(); index - warp.rank() < experts; index += kWarpSize) {
-      const int expert = index < experts ? table.experts_by_rank[start + index] : -1;
-      const Sum sum = expert >= 0 ? sum_of(expert, ok) : Sum{0, 0};
-      const std::uint32_t before = count + warp.running_sum(sum.rows) - sum.rows;
-      count = warp.shuffle(before + sum.rows, kWarpSize - 1);
-      std::uint32_t first_row = shape().padded() ? index * capacity_ : before;
-      if (alignment > 1) {
-        const std::uint32_t span = (sum.rows + alignment - 1) / alignment * alignment;
-        first_row = end + warp.running_sum(span) - span;
-        end = warp.shuffle(first_row + span, kWarpSize - 1);
-      }
-      fullest = sum.rows > fullest ? sum.rows : fullest;
-      warp.sync();
-      if (expert < 0) continue;
-      plan_.first_row[expert] += first_row + sum.before;
-      plan_.gap[expert] = first_row - before;
-      plan_.rank[expert] = static_cast<std::uint8_t>(rank);
-      if (own && sum.rows != 0 && before + sum.rows == count) totals_.extent = static_cast<int>(first_row + sum.rows);
-      if (own && ok && Block{}.index() == 0) show_group(index, first_row, before, sum.rows);
-    }
-    if (alignment == 1) end = shape().padded() ? experts * capacity_ : count;
-    const std::uint32_t need = shape().padded() ? largest(fullest) : end;
-    if (warp.rank() != 0) return;
-    totals_.need[rank] = need;
-    if (own) totals_.count = static_cast<int>(count), totals_.end = static_cast<int>(end);
-  }
-
-  WW_DEVICE static std::uint32_t largest(std::uint32_t value) {
-    const Warp warp;
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const std::uint32_t other = warp.shuffle(value, warp.rank() ^ distance);
-      value = other > value ? other : value;
-    }
-    return value;
-  }
-
-  WW_DEVICE void show_group(int index, std::uint32_t first_row, std::uint32_t before, std::uint32_t rows) const {
-    groups()[index] = {static_cast<std::int32_t>(first_row), static_cast<std::int32_t>(before)};
-    *workspace_.mine<std::uint32_t>(workspace_.arrays.expert_counts, index) = rows;
-    *workspace_.mine<std::uint32_t>(workspace_.arrays.expert_offsets, index) = first_row;
+    lay_out_groups(
+        workspace_, capacity_, rank, rank, totals_, [&](int expert) { return sum_of(expert, ok); },
+        [&](int expert, Group group, Sum sum) {
+          plan_.first_row[expert] += group.first_row + sum.before;
+          plan_.gap[expert] = group.first_row - group.rows_before;
+          plan_.rank[expert] = static_cast<std::uint8_t>(rank);
+          return ok && Block{}.index() == 0;
+        });
   }
 
   const Workspace workspace_;

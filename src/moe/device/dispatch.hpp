@@ -3,9 +3,8 @@
 
 #include "moe/device/arranger.hpp"
 #include "moe/device/counts.hpp"
-#include "moe/device/descriptions.hpp"
 #include "moe/device/expert_counts.hpp"
-#include "moe/device/sharing.hpp"
+#include "moe/device/round.hpp"
 #include "moe/device/token_sender.hpp"
 
 namespace warpwire::detail::moe {
@@ -48,7 +47,7 @@ class Dispatch {
       progress.ok = progress.ok && await_rows(progress);
       if (progress.ok) receive(progress);
     }
-    if (progress.closes && !progress.ok) leave_empty();
+    if (progress.closes && !progress.ok) leave_empty(arguments_, kByExpert);
   }
 
  private:
@@ -74,34 +73,18 @@ class Dispatch {
     const std::uint32_t replayed_tag = arguments_.replayed != nullptr ? arguments_.replayed->tag : 0;
     bool ok = planner.count_rows(parts.begin / arguments_.cut.parts, operation()) &&
               block_.all(healthy && is_in_turn(workspace_, operation(), pending, 0) &&
-                         may_use_window(workspace_, operation()) && replay_fits()) &&
+                         may_use_window(workspace_, operation()) && replay_fits(arguments_, table_, operation())) &&
               exchange_counts(parts);
     if (ok) {
       if (!arguments_.halves.receive) let_next_kernel_start();
       send_rows(planner, parts);
-      if (!kByExpert) blank_unused_ids(before);
+      if (!kByExpert) blank_unused_ids(arguments_, before, shared_.totals.count);
     }
     const Block::Departure departure = block_.depart(&workspace_.state().blocks_finished, ok);
     if (departure.last) ok = departure.all_ok;
     const Progress progress{ok, departure.last, ok ? shared_.totals.count : 0, replayed_tag};
     if (departure.last) announce_rows(progress);
     return progress;
-  }
-
-  WW_DEVICE std::uint32_t spacing() const { return shape().padded() ? arguments_.capacity : shape().alignment; }
-
-  /// A combine with the saved routing must find the rows where this dispatch puts them.
-  WW_DEVICE bool replay_fits() const {
-    const RoutingHeader* saved = arguments_.replayed;
-    if (saved == nullptr || (saved->placement == table_.placement && saved->spacing == spacing())) return true;
-    if (block_.rank() != 0) return false;
-    const char* trouble = shape().padded()
-                              ? "this routing was saved with room for {} rows an expert, but this call has {}"
-                              : "this routing was saved with alignment={}, but this exchange has {}";
-    if (saved->placement != table_.placement)
-      trouble = "this routing was saved under other expert_ranks than the exchange has now. Dispatch by ids";
-    workspace_.comm.fail(operation(), trouble, saved->spacing, spacing());
-    return false;
   }
 
   WW_DEVICE bool exchange_counts(Span parts) const {
@@ -114,7 +97,7 @@ class Dispatch {
     }
     prefetch_rows(parts);
     if (!block_.all(counts.await(terms.await(shared_.peers))) || !counts.fit(shared_.peers)) return false;
-    if (block_.index() == 0) counts.close_groups(table_);
+    if (block_.index() == 0) close_groups<kByExpert>(workspace_, table_, shared_.totals);
     return true;
   }
 
@@ -166,24 +149,6 @@ class Dispatch {
     sender.count_rows();
   }
 
-  /// Only rows that the last dispatch used can need it, so a small batch does not pay for a large capacity.
-  WW_DEVICE void blank_unused_ids(Contents before) const {
-    const bool known = before.id_bytes == arguments_.received_id_bytes && is_laid_out(workspace_);
-    const int dirty = known ? before.rows : shape().rows;
-    const int used = shared_.totals.count;
-    if (dirty <= used) return;
-    const Span rows = Span::share_of(dirty - used);
-    blank_ids({used + rows.begin, used + rows.end});
-  }
-
-  WW_DEVICE void blank_ids(Span rows) const {
-    const auto top_k = static_cast<std::size_t>(shape().top_k);
-    WW_NO_UNROLL
-    for (std::size_t slot = rows.begin * top_k + block_.rank(); slot < rows.end * top_k; slot += block_.size()) {
-      write_slot(workspace_, workspace_.comm.rank(), arguments_.received_id_bytes, slot, -1, 0);
-    }
-  }
-
   WW_DEVICE void announce_rows(const Progress& progress) const {
     if constexpr (!kByExpert) {
       if (owns_table(workspace_)) send_expert_tally(workspace_, progress.ok);
@@ -193,11 +158,7 @@ class Dispatch {
     // The first warp waits for the peers next.
     if (Warp{}.index() + 1 != Warp{}.count()) return;
     if (Warp{}.rank() == 0) record_round(progress);
-    if (!kByExpert || !progress.ok || progress.replayed_tag != 0) return;
-    for_each(Warp{}, table_.local_experts, [&](int i) {
-      device_add(workspace_.table.totals + i,
-                 std::uint64_t{*workspace_.mine<std::uint32_t>(arrays().expert_counts, i)});
-    });
+    if (kByExpert && progress.ok && progress.replayed_tag == 0) add_to_totals(workspace_, table_);
   }
 
   WW_DEVICE void record_round(const Progress& progress) const {
@@ -208,14 +169,7 @@ class Dispatch {
     state.contents = {arguments_.serial, progress.rows, arguments_.received_id_bytes};
     state.replayed_tag = progress.replayed_tag;
     if (!progress.ok) return;
-    const std::uint32_t new_tag = (static_cast<std::uint32_t>(epoch_) + workspace_.site.salt) * 2 + 1;
-    header() = {.serial = 0,
-                .tag = progress.replayed_tag != 0 ? progress.replayed_tag : new_tag,
-                .spacing = spacing(),
-                .count = progress.rows,
-                .extent = shared_.totals.extent,
-                .groups = kByExpert ? table_.local_experts : 1,
-                .placement = table_.placement};
+    header() = header_of<kByExpert>(arguments_, table_, epoch_, progress.replayed_tag, progress.rows, shared_.totals.extent);
   }
 
   /// Only block 0 looks at `pending`, since it clears it.
@@ -234,10 +188,7 @@ class Dispatch {
   WW_DEVICE bool await_rows(const Progress& progress) const {
     return workspace_.await_all(
         workspace_.control.rows_sent, epoch_, operation(), progress.closes, [&](int source, Post post) {
-          if (post.message == progress.replayed_tag) return true;
-          workspace_.comm.fail(operation(),
-                               "the ranks disagree: rank {} and this rank did not pass the same saved routing", source);
-          return false;
+          return is_same_replay(workspace_.comm, operation(), source, post.message, progress.replayed_tag);
         });
   }
 
@@ -246,20 +197,9 @@ class Dispatch {
     // costs a large batch more than it gains.
     if (arguments_.halves.send || kKind.path != RowPath::bulk) let_next_kernel_start();
     if (!kByExpert && progress.closes && Warp{}.index() == 0)
-      total_expert_counts(workspace_, table_, progress.replayed_tag == 0);
+      total_expert_counts(workspace_, table_, shape().ranks, progress.replayed_tag == 0);
     if (arguments_.arranges)
       Arranger<kByExpert, kKind.path>(arguments_, shared_.arrivals, mover_).run(progress.rows, table_);
-  }
-
-  /// After a failure, what follows in the stream finds nothing to do.
-  WW_DEVICE void leave_empty() const {
-    block_.sync();
-    if (block_.rank() == 0) header() = {};
-    if (!kByExpert) blank_ids({0, shape().rows});
-    for_each(block_, shape().most_experts + 1, [&](int i) {
-      if (i < shape().most_experts) *workspace_.mine<std::int32_t>(arrays().expert_counts, i) = 0;
-      *workspace_.mine<std::int32_t>(arrays().expert_offsets, i) = 0;
-    });
   }
 
   const DispatchArguments& arguments_;

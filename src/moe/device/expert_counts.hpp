@@ -7,19 +7,30 @@
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
-/// One block writes the finished tally to the experts' ranks, if it is `wanted`, and clears it.
+/// One block writes the finished tally to the experts' ranks of this node, if it is `wanted`, and clears it.
+template <bool kSpans = false>
 WW_DEVICE void send_expert_tally(const Workspace& workspace, bool wanted) {
-  const int own_row = workspace.comm.rank() * workspace.shape.most_experts;
+  const int sender = kSpans ? workspace.comm.index(Team::local) : workspace.comm.rank();
+  const int own_row = sender * workspace.shape.most_experts;
   for_each(Block{}, workspace.shape.experts, [&](int expert) {
     const Placement place = workspace.table.placements[expert];
     const std::uint32_t tokens = workspace.table.tally[expert];
-    if (wanted) *workspace.at<std::uint32_t>(place.rank, workspace.arrays.tallies, own_row + place.index) = tokens;
+    if (wanted && (!kSpans || DeviceWindow(workspace.site.window).reaches(place.rank)))
+      *workspace.at<std::uint32_t>(place.rank, workspace.arrays.tallies, own_row + place.index) = tokens;
     workspace.table.tally[expert] = 0;
   });
 }
 
+/// In the expert layouts, one warp adds the counts to the totals.
+WW_DEVICE void add_to_totals(const Workspace& workspace, const TableHeader& table) {
+  for_each(Warp{}, table.local_experts, [&](int i) {
+    device_add(workspace.table.totals + i,
+               std::uint64_t{*workspace.mine<std::uint32_t>(workspace.arrays.expert_counts, i)});
+  });
+}
+
 /// One warp adds up what the senders wrote into `expert_counts` and `expert_offsets`, and perhaps the totals.
-WW_DEVICE void total_expert_counts(const Workspace& workspace, const TableHeader& table, bool accumulate) {
+WW_DEVICE void total_expert_counts(const Workspace& workspace, const TableHeader& table, int senders, bool accumulate) {
   constexpr int kInFlight = 8;
   const Warp warp;
   const Shape& shape = workspace.shape;
@@ -33,10 +44,10 @@ WW_DEVICE void total_expert_counts(const Workspace& workspace, const TableHeader
     const int expert = first + warp.rank();
     std::uint32_t count = 0;
     WW_NO_UNROLL
-    for (int base = 0; expert < table.local_experts && base < shape.ranks; base += kInFlight) {
+    for (int base = 0; expert < table.local_experts && base < senders; base += kInFlight) {
       WW_UNROLL
       for (int source = base; source < base + kInFlight; ++source) {
-        count += source < shape.ranks ? sent[source * shape.most_experts + expert] : 0;
+        count += source < senders ? sent[source * shape.most_experts + expert] : 0;
       }
     }
     if (accumulate && count != 0) device_add(workspace.table.totals + expert, std::uint64_t{count});

@@ -17,6 +17,11 @@ struct Ids {
   }
 };
 
+WW_DEVICE void refuse_id(const Workspace& workspace, Operation operation, Ids ids, int slot) {
+  workspace.comm.fail(operation, "token {} has expert id {}, which is neither -1 nor in [0, {})",
+                      slot / workspace.shape.top_k, ids[slot], workspace.shape.experts);
+}
+
 /// Lives in shared memory.
 template <bool kByExpert>
 struct Plan {
@@ -198,8 +203,7 @@ class Planner {
       }
     }
     if (bad_slot < 0) return true;
-    workspace_.comm.fail(operation, "token {} has expert id {}, which is neither -1 nor in [0, {})",
-                         bad_slot / shape().top_k, ids_[bad_slot], shape().experts);
+    refuse_id(workspace_, operation, ids_, bad_slot);
     return false;
   }
 

@@ -12,6 +12,51 @@ struct PeerTerms {
   std::uint8_t id_bytes[kMaxLocalRanks];  ///< The width in which it wants its ids.
 };
 
+/// The parts of kCallTerm. A rank with no tokens says nothing of weights.
+struct CallTerm {
+  static constexpr std::uint32_t kTokenBound = (1U << 24) - 1;
+  static constexpr std::uint32_t kWideIds = 1U << 24;
+  static constexpr std::uint32_t kWeights = 1U << 25;
+  static constexpr std::uint32_t kNoWeights = 1U << 26;
+  static_assert(kMaxTokens <= kTokenBound);
+
+  WW_DEVICE static std::uint8_t id_bytes_in(std::uint32_t term) { return (term & kWideIds) != 0 ? 8 : 4; }
+};
+
+/// Records an error if not.
+WW_DEVICE bool terms_agree(const Workspace& workspace, Operation operation, int source, int term, std::uint32_t theirs,
+                           std::uint32_t own) {
+  constexpr std::uint32_t kBothWays = CallTerm::kWeights | CallTerm::kNoWeights;
+  if (term == kRoomTerm || theirs == own) return true;
+  const int me = workspace.comm.rank();
+  const char* message = nullptr;
+  int values[4] = {source, me, 0, 0};
+  if (term == kOptionsTerm) {
+    message =
+        "the ranks disagree: the exchange on rank {} has other options than that on rank {}, which has hidden={} and "
+        "top_k={}";
+    values[2] = static_cast<int>(workspace.shape.hidden);
+    values[3] = workspace.shape.top_k;
+  } else if (term == kPlacementTerm) {
+    message = "the ranks disagree: rank {} has other expert_ranks than rank {}";
+  } else if (((theirs ^ own) & CallTerm::kTokenBound) != 0) {
+    message = "the ranks disagree: ranks {} and {} have max_tokens={} and max_tokens={} in this call";
+    values[2] = static_cast<int>(theirs & CallTerm::kTokenBound);
+    values[3] = static_cast<int>(own & CallTerm::kTokenBound);
+  } else if (((theirs | own) & kBothWays) == kBothWays) {
+    message = "the ranks disagree: rank {} passed weights, and rank {} did not";
+    if ((own & CallTerm::kWeights) != 0) values[0] = me, values[1] = source;
+  } else {
+    return true;
+  }
+  workspace.comm.fail(operation, message, values[0], values[1], values[2], values[3]);
+  return false;
+}
+
+WW_DEVICE bool has_same_options(const Workspace& workspace, Operation operation, int source, std::uint32_t theirs) {
+  return terms_agree(workspace, operation, source, kOptionsTerm, theirs, workspace.site.options);
+}
+
 class Terms {
  public:
   WW_DEVICE Terms(const DispatchArguments& arguments, std::uint32_t placement, Operation operation)
@@ -34,20 +79,21 @@ class Terms {
       const Post post = workspace_.await(*workspace_.mine<Mailbox>(workspace_.control.terms, source * kTerms + term),
                                          source, operation_.call, operation_, term == 0 && Block{}.index() == 0);
       if (term == kRoomTerm) peers.room[source] = post.message;
-      if (term == kCallTerm) peers.id_bytes[source] = (post.message & kWideIds) != 0 ? 8 : 4;
-      ok = post.arrived && (term == kRoomTerm || post.message == own(term) || may_differ(source, term, post.message));
+      if (term == kCallTerm) peers.id_bytes[source] = CallTerm::id_bytes_in(post.message);
+      ok = post.arrived && terms_agree(workspace_, operation_, source, term, post.message, own(term));
     });
     return ok;
   }
 
- private:
-  // The parts of kCallTerm. A rank with no tokens says nothing of weights.
-  static constexpr std::uint32_t kTokenBound = (1U << 24) - 1;
-  static constexpr std::uint32_t kWideIds = 1U << 24;
-  static constexpr std::uint32_t kWeights = 1U << 25;
-  static constexpr std::uint32_t kNoWeights = 1U << 26;
-  static_assert(kMaxTokens <= kTokenBound);
+  WW_DEVICE std::uint32_t own(int term) const {
+    const std::uint32_t weights = arguments_.weights != nullptr ? CallTerm::kWeights : CallTerm::kNoWeights;
+    const std::uint32_t call = arguments_.max_tokens | (arguments_.received_id_bytes == 8 ? CallTerm::kWideIds : 0) |
+                               (arguments_.tokens > 0 ? weights : 0);
+    if (term == kOptionsTerm || term == kCallTerm) return term == kCallTerm ? call : workspace_.site.options;
+    return term == kPlacementTerm ? placement_ : arguments_.room;
+  }
 
+ private:
   /// From the block's last thread down, as the first ones are busy with the counts.
   template <class Body>
   WW_DEVICE void for_each_term(Body body) const {
@@ -57,40 +103,6 @@ class Terms {
          i += block.size()) {
       body(static_cast<int>(i / kTerms), static_cast<int>(i % kTerms));
     }
-  }
-
-  WW_DEVICE std::uint32_t own(int term) const {
-    const std::uint32_t weights = arguments_.weights != nullptr ? kWeights : kNoWeights;
-    const std::uint32_t call = arguments_.max_tokens | (arguments_.received_id_bytes == 8 ? kWideIds : 0) |
-                               (arguments_.tokens > 0 ? weights : 0);
-    if (term == kOptionsTerm || term == kCallTerm) return term == kCallTerm ? call : workspace_.site.options;
-    return term == kPlacementTerm ? placement_ : arguments_.room;
-  }
-
-  WW_DEVICE bool may_differ(int source, int term, std::uint32_t theirs) const {
-    const int me = workspace_.comm.rank();
-    const char* message = nullptr;
-    int values[4] = {source, me, 0, 0};
-    if (term == kOptionsTerm) {
-      message =
-          "the ranks disagree: the exchange on rank {} has other options than that on rank {}, which has hidden={} and "
-          "top_k={}";
-      values[2] = static_cast<int>(workspace_.shape.hidden);
-      values[3] = workspace_.shape.top_k;
-    } else if (term == kPlacementTerm) {
-      message = "the ranks disagree: rank {} has other expert_ranks than rank {}";
-    } else if (const auto bound = static_cast<int>(theirs & kTokenBound); bound != arguments_.max_tokens) {
-      message = "the ranks disagree: ranks {} and {} have max_tokens={} and max_tokens={} in this call";
-      values[2] = bound;
-      values[3] = arguments_.max_tokens;
-    } else if (((theirs | own(term)) & (kWeights | kNoWeights)) == (kWeights | kNoWeights)) {
-      message = "the ranks disagree: rank {} passed weights, and rank {} did not";
-      if (arguments_.weights != nullptr) values[0] = me, values[1] = source;
-    } else {
-      return true;
-    }
-    workspace_.comm.fail(operation_, message, values[0], values[1], values[2], values[3]);
-    return false;
   }
 
   const DispatchArguments& arguments_;

@@ -67,9 +67,17 @@ class Workspace {
     prefetch_start(site.comm.failed, 1);
   }
 
-  /// Posts to this rank's mailbox on every rank. What the block did before its last sync goes with it.
+  /// Calls `body(rank)` for each rank of this node, in one of the block's threads. kSpans says that there are others.
+  template <bool kSpans, class Body>
+  WW_DEVICE void for_each_local(Body body) const {
+    for_each(Block{}, kSpans ? comm.size(Team::local) : shape.ranks,
+             [&](int index) { body(kSpans ? comm.member(Team::local, index) : index); });
+  }
+
+  /// Posts to this rank's mailbox on every rank of the node. What the block did before its last sync goes with it.
+  template <bool kSpans = false>
   WW_DEVICE void post_to_all(std::size_t mailboxes, std::uint64_t epoch, std::uint32_t message = 0) const {
-    for_each(Block{}, shape.ranks, [&](int peer) { at<Mailbox>(peer, mailboxes, comm.rank())->post(epoch, message); });
+    for_each_local<kSpans>([&](int peer) { at<Mailbox>(peer, mailboxes, comm.rank())->post(epoch, message); });
   }
 
   /// For a post that speaks only of earlier kernels. On a GPU the fence between kernels stands in for its release.
@@ -87,13 +95,13 @@ class Workspace {
     return post;
   }
 
-  /// Waits for every rank's post, and gives each to `accept(source, post)`, which may refuse it.
-  template <class Accept>
+  /// Waits for their posts, and gives each to `accept(source, post)`, which may refuse it.
+  template <bool kSpans = false, class Accept>
   WW_DEVICE bool await_all(std::size_t mailboxes, std::uint64_t epoch, Operation operation, bool counted,
                            Accept accept) const {
     const Block block;
     bool ok = true;
-    for_each(block, shape.ranks, [&](int source) {
+    for_each_local<kSpans>([&](int source) {
       if (!ok) return;
       const Post post = await(*mine<Mailbox>(mailboxes, source), source, epoch, operation, counted);
       ok = post.arrived && accept(source, post);

@@ -1,0 +1,161 @@
+#include "net/ucx_endpoint.hpp"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "base/deadline.hpp"
+
+namespace warpwire::detail::ucx {
+namespace {
+
+/// Of a request that has ended at once, or else `in_progress`.
+Status status_of(Request request) {
+  const auto value = reinterpret_cast<std::intptr_t>(request);
+  return value <= 0 && value >= static_cast<int>(Status::last) ? static_cast<Status>(value) : Status::in_progress;
+}
+
+struct Key : RemoteRegion {
+  Key() = default;
+  Key(const Key&) = delete;
+  Key& operator=(const Key&) = delete;
+  ~Key() override {
+    if (handle != nullptr) ucx.ucp_rkey_destroy(handle);
+  }
+
+  const Library& ucx = library();
+  Handle handle = nullptr;
+};
+
+/// What UCX's callbacks write to.
+struct Outcome {
+  void note(Status status) {
+    if (first_error == Status::ok) first_error = status;
+  }
+
+  Status first_error = Status::ok;
+  std::size_t requests = 0;  ///< Under way.
+};
+
+class UcxEndpoint : public Endpoint {
+ public:
+  UcxEndpoint(Handle worker, std::string_view address) : worker_(worker) {
+    const EndpointParameters parameters{
+        .address = address.data(),
+        .on_error = [](void* outcome, Handle, Status status) { static_cast<Outcome*>(outcome)->note(status); },
+        .argument = outcome_.get()};
+    WW_UCX(ucp_ep_create, worker, &parameters, &handle_);
+  }
+  UcxEndpoint(const UcxEndpoint&) = delete;
+  UcxEndpoint& operator=(const UcxEndpoint&) = delete;
+
+  // A forced close needs nothing of the peer.
+  ~UcxEndpoint() override {
+    RequestParameters parameters = tracked(RequestParameters::kFlags);
+    parameters.flags = RequestParameters::kCloseByForce;
+    if (flush_ != nullptr) ucx_.ucp_request_free(flush_);
+    track(ucx_.ucp_ep_close_nbx(handle_, &parameters));
+    const Deadline deadline(1);
+    while (outcome_->requests != 0 && !deadline.passed()) ucx_.ucp_worker_progress(worker_);
+    // NOLINTNEXTLINE(bugprone-unused-return-value): a callback may still come.
+    if (outcome_->requests != 0) std::ignore = outcome_.release();
+  }
+
+  std::unique_ptr<RemoteRegion> open(std::string_view packed) override {
+    auto key = std::make_unique<Key>();
+    if (works()) outcome_->note(ucx_.ucp_ep_rkey_unpack(handle_, packed.data(), &key->handle));
+    return key;
+  }
+
+  void put(const Transfer& transfer) override { start(ucx_.ucp_put_nbx, transfer); }
+  void get(const Transfer& transfer) override { start(ucx_.ucp_get_nbx, transfer); }
+
+  void store(const void* value, const RemoteRegion& region, std::uint64_t remote, std::size_t bytes) override {
+    const RequestParameters parameters = tracked(RequestParameters::kMemoryType);
+    if (works()) track(ucx_.ucp_put_nbx(handle_, value, bytes, remote, key_of(region), &parameters));
+  }
+
+  void fence() override { outcome_->note(ucx_.ucp_worker_fence(worker_)); }
+  bool fence_needs_flush() const override { return false; }
+
+  void begin_flush() override {
+    const RequestParameters parameters{};
+    Request request = works() ? ucx_.ucp_ep_flush_nbx(handle_, &parameters) : nullptr;
+    status_of(request) == Status::in_progress ? void(flush_ = request) : outcome_->note(status_of(request));
+  }
+
+  bool flush_has_ended() override {
+    if (flush_ != nullptr) {
+      const Status status = ucx_.ucp_request_check_status(flush_);
+      if (status == Status::in_progress) return false;
+      ucx_.ucp_request_free(std::exchange(flush_, nullptr));
+      outcome_->note(status);
+    }
+    return works();
+  }
+
+  std::optional<std::string> trouble() const override {
+    if (works()) return std::nullopt;
+    return fmt::format("UCX says \"{}\"", ucx_.ucs_status_string(outcome_->first_error));
+  }
+
+ private:
+  static Handle key_of(const RemoteRegion& region) { return static_cast<const Key&>(region).handle; }
+  bool works() const { return outcome_->first_error == Status::ok; }
+
+  template <class Function>
+  void start(Function function, const Transfer& transfer) {
+    const auto& region = static_cast<const UcxRegion&>(transfer.local_region);
+    RequestParameters parameters = tracked(RequestParameters::kMemoryType | RequestParameters::kRegion);
+    parameters.memory_type = region.memory_type();
+    parameters.region = region.handle();
+    if (!works()) return;
+    track(function(handle_, transfer.local, transfer.bytes, transfer.remote, key_of(transfer.remote_region),
+                   &parameters));
+  }
+
+  RequestParameters tracked(std::uint32_t other_fields) const {
+    return {.mask = RequestParameters::kCallback | other_fields,
+            .on_end =
+                [](Request request, Status status, void* argument) {
+                  auto& outcome = *static_cast<Outcome*>(argument);
+                  outcome.note(status);
+                  --outcome.requests;
+                  library().ucp_request_free(request);
+                },
+            .argument = outcome_.get()};
+  }
+
+  void track(Request request) {
+    status_of(request) == Status::in_progress ? void(++outcome_->requests) : outcome_->note(status_of(request));
+  }
+
+  const Library& ucx_ = library();
+  Handle worker_;
+  std::unique_ptr<Outcome> outcome_ = std::make_unique<Outcome>();
+  Handle handle_ = nullptr;
+  Request flush_ = nullptr;
+};
+
+}  // namespace
+
+UcxRegion::UcxRegion(std::shared_ptr<void> context, const MapParameters& parameters)
+    : context_(std::move(context)), memory_type_(parameters.memory_type) {
+  WW_UCX(ucp_mem_map, context_.get(), &parameters, &handle_);
+}
+
+UcxRegion::~UcxRegion() { ucx_.ucp_mem_unmap(context_.get(), handle_); }
+
+std::string UcxRegion::key() const {
+  void* packed = nullptr;
+  std::size_t bytes = 0;
+  WW_UCX(ucp_rkey_pack, context_.get(), handle_, &packed, &bytes);
+  const std::unique_ptr<void, void (*)(void*)> owner(packed, ucx_.ucp_rkey_buffer_release);
+  return {static_cast<const char*>(packed), bytes};
+}
+
+std::unique_ptr<Endpoint> connect(Handle worker, std::string_view address) {
+  return std::make_unique<UcxEndpoint>(worker, address);
+}
+
+}  // namespace warpwire::detail::ucx

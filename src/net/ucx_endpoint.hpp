@@ -1,0 +1,28 @@
+#pragma once
+
+#include "net/transport.hpp"
+#include "net/ucx_library.hpp"
+
+namespace warpwire::detail::ucx {
+
+class UcxRegion : public Region {
+ public:
+  UcxRegion(std::shared_ptr<void> context, const MapParameters& parameters);
+  UcxRegion(const UcxRegion&) = delete;
+  UcxRegion& operator=(const UcxRegion&) = delete;
+  ~UcxRegion() override;
+
+  std::string key() const override;
+  Handle handle() const { return handle_; }
+  MemoryType memory_type() const { return memory_type_; }
+
+ private:
+  const Library& ucx_ = library();
+  std::shared_ptr<void> context_;
+  MemoryType memory_type_;
+  Handle handle_ = nullptr;
+};
+
+std::unique_ptr<Endpoint> connect(Handle worker, std::string_view address);
+
+}  // namespace warpwire::detail::ucx

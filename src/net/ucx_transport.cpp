@@ -1,0 +1,142 @@
+// Sets UCX up for each of a rank's cards.
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+#include "base/system.hpp"
+#include "net/striping.hpp"
+#include "net/ucx_endpoint.hpp"
+#include "warpwire/error.hpp"
+
+namespace warpwire::detail {
+namespace ucx {
+namespace {
+
+class UcxWorker : public Worker {
+ public:
+  explicit UcxWorker(Handle context) {
+    const WorkerParameters parameters{};
+    Handle worker = nullptr;
+    WW_UCX(ucp_worker_create, context, &parameters, &worker);
+    worker_.reset(worker);
+    WW_UCX(ucp_worker_get_efd, worker, &events_);
+  }
+
+  std::string address() const override {
+    WorkerAttributes attributes{};
+    WW_UCX(ucp_worker_query, worker_.get(), &attributes);
+    std::string address(static_cast<const char*>(attributes.address), attributes.address_bytes);
+    ucx_.ucp_worker_release_address(worker_.get(), attributes.address);
+    return address;
+  }
+
+  std::unique_ptr<Endpoint> connect(std::string_view address) override {
+    return ucx::connect(worker_.get(), address);
+  }
+
+  bool progress() override { return ucx_.ucp_worker_progress(worker_.get()) != 0; }
+
+  std::optional<int> arm() override {
+    if (progress() || ucx_.ucp_worker_arm(worker_.get()) == Status::busy) return std::nullopt;
+    return events_;
+  }
+
+ private:
+  const Library& ucx_ = library();
+  std::unique_ptr<void, void (*)(Handle)> worker_{nullptr, ucx_.ucp_worker_destroy};
+  int events_ = -1;
+};
+
+/// UCX's own variables come first, except where the library's correctness or its user's choice is at stake.
+class Settings {
+ public:
+  Settings(const TransportChoice& choice, const Card& card) {
+    Handle handle = nullptr;
+    WW_UCX(ucp_config_read, nullptr, nullptr, &handle);
+    handle_.reset(handle);
+    set("NET_DEVICES", card.name);
+    set("MAX_RMA_RAILS", "1");
+    // By default a fence waits for all of a worker's peers, with no deadline, and over Soft-RoCE breaks the connection.
+    set("FENCE_MODE", "ep_based");
+    const std::string for_gpus = choice.backend == "cuda" ? ",cuda_copy" : "";
+    if (!card.rdma) {
+      set("TLS", "tcp" + for_gpus);
+      suggest("TCP_TX_SEG_SIZE", "256k");
+      suggest("TCP_RX_SEG_SIZE", "256k");
+      suggest("TCP_MAX_NUM_EPS", "inf");
+      suggest("TCP_BRIDGE_ENABLE", "y");
+      return;
+    }
+    suggest("TLS", "ib" + for_gpus);
+    if (choice.service_level) set("IB_SL", std::to_string(*choice.service_level));
+    if (choice.traffic_class) set("IB_TRAFFIC_CLASS", std::to_string(*choice.traffic_class));
+  }
+
+  Handle handle() const { return handle_.get(); }
+
+ private:
+  void set(const std::string& name, const std::string& value) const {
+    check(library().ucp_config_modify(handle(), name.c_str(), value.c_str()),
+          fmt::format("Setting UCX_{}={}", name, value).c_str());
+  }
+  void suggest(const std::string& name, const std::string& value) const {
+    if (!setting(("UCX_" + name).c_str())) set(name, value);
+  }
+
+  std::unique_ptr<void, void (*)(Handle)> handle_{nullptr, library().ucp_config_release};
+};
+
+class UcxTransport : public Transport {
+ public:
+  UcxTransport(const TransportChoice& choice, const Card& card)
+      : card_(card.name),
+        memory_type_(choice.backend == "cuda" ? MemoryType::cuda : MemoryType::host) {
+    const Settings settings(choice, card);
+    const ContextParameters parameters{.endpoints = static_cast<std::size_t>(choice.peers)};
+    Handle context = nullptr;
+    const Status status = library().ucp_init_version(kMajor, kLeastMinor, &parameters, settings.handle(), &context);
+    if (status != Status::ok) {
+      throw Unsupported(fmt::format(
+          "{} cannot use {}: ucp_init failed with \"{}\". An RDMA card needs a UCX that was built with verbs, such as "
+          "conda-forge's. The option `devices` or WARPWIRE_NET_DEVICES chooses another card.",
+          library().file, card_, library().ucs_status_string(status)));
+    }
+    context_ = {context, library().ucp_cleanup};
+    log_info(fmt::format("The network path uses {}, through {}.", card_, library().file));
+  }
+
+  std::unique_ptr<Worker> create_worker() override { return std::make_unique<UcxWorker>(context_.get()); }
+
+  std::unique_ptr<Region> expose(std::byte* data, std::size_t bytes) override {
+    try {
+      return std::make_unique<UcxRegion>(context_,
+                                         MapParameters{.address = data, .bytes = bytes, .memory_type = memory_type_});
+    } catch (const Error& error) {
+      throw Error(fmt::format("{} cannot take a window of {} bytes: {} {}", card_, bytes, error.what(),
+                              memory_type_ == MemoryType::host
+                                  ? "See that `ulimit -l` allows as much."
+                                  : "GPU memory needs UCX's CUDA module, and on an RDMA card GPUDirect."));
+    }
+  }
+
+ private:
+  std::string card_;
+  MemoryType memory_type_;
+  std::shared_ptr<void> context_;
+};
+
+}  // namespace
+}  // namespace ucx
+
+std::unique_ptr<Transport> open_ucx(const TransportChoice& choice) {
+  if (choice.cards.size() == 1) return std::make_unique<ucx::UcxTransport>(choice, choice.cards.front());
+  std::vector<std::unique_ptr<Transport>> stripes;
+  for (const Card& card : choice.cards) {
+    // An RDMA card acknowledges a write before it is in memory, so a signal through another card could overtake it.
+    if (card.rdma)
+      throw Unsupported(fmt::format("A rank can use several interfaces together, but only one RDMA card. Name {} alone.", card.name));
+    stripes.push_back(std::make_unique<ucx::UcxTransport>(choice, card));
+  }
+  return stripe_over(std::move(stripes));
+}
+
+}  // namespace warpwire::detail
