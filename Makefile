@@ -5,8 +5,9 @@
 PRESET ?= release
 BUILD := build/$(PRESET)
 VENV := build/venv/bin
+export WARPWIRE_UCX ?= $(CURDIR)/build/ucx
 
-.PHONY: demo build wheel test test-cpp test-python test-full lint format clean configure
+.PHONY: demo build wheel test test-cpp test-python test-network test-full lint format clean configure
 
 demo: wheel
 	$(VENV)/python examples/python/01_moe_layer.py
@@ -31,7 +32,14 @@ test-cpp: build
 
 test-python: wheel
 	scripts/python-env.sh test
+	scripts/install-ucx.sh
 	$(VENV)/pytest --quiet -m 'not slow'
+
+# Between network namespaces, and over Soft-RoCE in a guest. It needs root.
+test-network: build
+	scripts/install-packages.sh network
+	scripts/python-env.sh test
+	tests/network/run.sh $(BUILD) $(VENV)/python
 
 # Races show in few runs, so this repeats the tests that could have one.
 test-full: test
@@ -51,6 +59,7 @@ format:
 
 configure:
 	scripts/install-packages.sh build
+	scripts/install-ucx.sh
 	cmake --preset $(PRESET) --log-level=WARNING $(CMAKE_FLAGS)
 
 clean:

@@ -7,6 +7,7 @@ add_library(warpwire_bench STATIC
   bench/exchange_rig.cpp
   bench/floor.cpp
   bench/moe_bench.cpp
+  bench/network_floor.cpp
   bench/patterns.cpp
   bench/report.cpp
   bench/router_log.cpp

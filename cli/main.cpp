@@ -59,7 +59,7 @@ void describe(CLI::App& app, Path& path) {
               {"sdma", Path::copy_engine},
               {"network", Path::network},
               {"ibgda", Path::network}},
-             "By default direct");
+             "By default direct, or between nodes the network");
 }
 
 void describe(CLI::App& app, BenchCollectiveCommand& command, Kind kind) {
@@ -92,7 +92,7 @@ void describe(CLI::App& app, BenchChannelCommand& command, bench::Primitive prim
       ->check(CLI::Range(1, 1 << 16))
       ->capture_default_str();
   add_optional(app, "--blocks", request.blocks,
-               "For bandwidth, at most so many; by default the rank's share, or 1 on a copy engine")
+               "For bandwidth, at most so many; by default the rank's share, or 1 through the proxy")
       ->check(CLI::Range(1, bench::kMostTransferBlocks));
 }
 

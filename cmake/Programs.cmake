@@ -27,3 +27,11 @@ function(warpwire_add_program target name source)
   target_sources(${target} PRIVATE ${source} ${folder}/${name}.cpp ${image})
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${folder}>)
 endfunction()
+
+# Builds <name>.cpp, a program with kernels of its own, once more for the GPU, as <name>_cuda.
+function(warpwire_add_cuda_twin name)
+  configure_file(${name}.cpp ${name}.cu COPYONLY)
+  add_executable(${name}_cuda ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
+  target_compile_options(${name}_cuda PRIVATE -std=c++20 ${WARPWIRE_GENCODE})
+  target_link_libraries(${name}_cuda PRIVATE warpwire::warpwire)
+endfunction()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# install-packages.sh build|format|lint
+# install-packages.sh build|format|lint|network
 # Installs what is missing on Debian 12 or Ubuntu 24.04. If nothing is, it needs neither root nor a network.
 set -euo pipefail
 
@@ -8,6 +8,7 @@ case ${1:-} in
   build)
     needs=(g++:c++ cmake:cmake ninja-build:ninja libfmt-dev:fmt/format.h libspdlog-dev:spdlog/spdlog.h
       libcli11-dev:CLI/CLI.hpp nlohmann-json3-dev:nlohmann/json.hpp libgtest-dev:gtest/gtest.h
+      libhwloc-dev:hwloc/bitmap.h
       libopenmpi-dev:mpicxx openmpi-bin:mpirun python3:python3 python3-venv:ensurepip python3-dev:Python.h)
     ;;
   format)
@@ -16,8 +17,11 @@ case ${1:-} in
   lint)
     needs=(clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
     ;;
+  network)
+    needs=(iproute2:ip qemu-system-x86:qemu-system-x86_64 kmod:depmod xz-utils:xz)
+    ;;
   *)
-    echo "usage: $0 build|format|lint" >&2
+    echo "usage: $0 build|format|lint|network" >&2
     exit 2
     ;;
 esac

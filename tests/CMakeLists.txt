@@ -49,10 +49,12 @@ add_executable(warpwire_suite
   suite/moe_halves_test.cpp
   suite/moe_layouts_test.cpp
   suite/moe_memory_test.cpp
+  suite/moe_nodes_test.cpp
   suite/moe_placement_test.cpp
   suite/moe_routing_test.cpp
   suite/moe_shapes_test.cpp
   suite/moe_streams_test.cpp
+  suite/network_test.cpp
   suite/process_test.cpp
   suite/transfer_test.cpp
   suite/window_test.cpp)
@@ -66,7 +68,12 @@ add_executable(warpwire_host_tests
   host/cpu_rows_test.cpp
   host/devices_test.cpp
   host/environment_test.cpp
-  host/router_log_test.cpp)
+  host/router_log_test.cpp
+  host/ucx_abi_test.cpp)
+if(EXISTS ${WARPWIRE_UCX}/include/ucp/api/ucp.h)
+  set_source_files_properties(host/ucx_abi_test.cpp PROPERTIES
+    COMPILE_DEFINITIONS WW_HAS_UCX_HEADERS COMPILE_OPTIONS "-isystem;${WARPWIRE_UCX}/include")
+endif()
 target_link_libraries(warpwire_host_tests PRIVATE test_support warpwire_bench warpwire_nlohmann_json)
 target_compile_definitions(warpwire_host_tests PRIVATE WW_PROGRAM_PATH="$<TARGET_FILE:warpwire_cli>")
 add_dependencies(warpwire_host_tests warpwire_cli)

@@ -124,7 +124,8 @@ class ChannelRig {
         comm_.copy(source_.view().data(), &mark, 1);
       }
       launch(narrow_, 0, 1, 0, 1);
-      right &= download<char>(comm_, source_.view(late).data(), 1)[0] == mark;
+      comm_.get(source_, late, destination_.view().data(), 1);
+      right &= download<char>(comm_, destination_.view().data(), 1)[0] == mark;
     }
     return right;
   }
@@ -145,8 +146,10 @@ class ChannelRig {
 
 bool ChannelReport::verified() const { return std::ranges::all_of(results, &ChannelResult::verified); }
 
-ChannelReport run_channel_benchmark(Communicator& comm, const ChannelRequest& request) {
+ChannelReport run_channel_benchmark(Communicator& comm, ChannelRequest request) {
   const detail::CommState& state = *detail::state_of(comm);
+  if (Path& path = request.manner.path; path == Path::automatic)
+    path = state.membership().share_node(0, std::min(1, comm.size() - 1)) ? Path::direct : Path::network;
   const int most_blocks = std::min(state.block_share(), kMostTransferBlocks);
   // Ranks may have different shares, and each block needs a partner.
   const int wanted = request.blocks.value_or(request.manner.path == Path::direct ? most_blocks : 1);

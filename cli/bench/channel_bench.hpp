@@ -36,7 +36,7 @@ struct ChannelReport {
 };
 
 /// Collective. Only rank 0's report has the times.
-ChannelReport run_channel_benchmark(Communicator& comm, const ChannelRequest& request);
+ChannelReport run_channel_benchmark(Communicator& comm, ChannelRequest request);
 
 std::string as_table(const ChannelReport& report);
 std::string as_json(const ChannelReport& report);

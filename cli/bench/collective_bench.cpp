@@ -74,11 +74,19 @@ class CollectiveRig {
   }
 
   void check(std::size_t part) {
-    std::vector<std::uint32_t> keys(comm_.size());
-    for (int rank = 0; rank < comm_.size(); ++rank) keys[rank] = key_of(rank, parts_of_input() == 1 ? 0 : comm_.rank());
-    if (sums(request_.kind)) return patterns_.check_span(out_.data(), part, Pattern::bf16, keys);
-    for (int rank = 0; rank < comm_.size(); ++rank)
-      patterns_.check_span(out_.data() + rank * part, part, Pattern::bf16, {keys[rank]});
+    const auto key_from = [&](int rank) { return key_of(rank, parts_of_input() == 1 ? 0 : comm_.rank()); };
+    if (!sums(request_.kind)) {
+      for (int rank = 0; rank < comm_.size(); ++rank)
+        patterns_.check_span(out_.data() + rank * part, part, Pattern::bf16, {key_from(rank)});
+      return;
+    }
+    std::vector<std::uint32_t> keys;
+    std::vector<std::size_t> node_starts;
+    for (const std::vector<int>& node : comm_.nodes()) {
+      if (!keys.empty()) node_starts.push_back(keys.size());
+      std::ranges::transform(node, std::back_inserter(keys), key_from);
+    }
+    patterns_.check_span(out_.data(), part, Pattern::bf16, keys, node_starts);
   }
 
   Communicator& comm_;
@@ -113,7 +121,8 @@ bool CollectiveReport::verified() const { return std::ranges::all_of(results, &C
 
 CollectiveReport run_collective_benchmark(Communicator& comm, const CollectiveRequest& request) {
   CollectiveReport report{request, Setting::of(comm), {}};
-  CollectiveRig rig(comm, request);
+  if (request.path == Path::automatic) report.request.path = comm.nodes().size() > 1 ? Path::network : Path::direct;
+  CollectiveRig rig(comm, report.request);
   for (const std::size_t bytes : request.sizes(comm.size())) report.results.push_back(rig.measure(bytes));
   return report;
 }

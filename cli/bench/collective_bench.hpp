@@ -14,7 +14,7 @@ struct CollectiveRequest {
   std::vector<std::size_t> sizes(int ranks) const;
 
   detail::collectives::Kind kind = detail::collectives::Kind::all_reduce;
-  Path path = Path::direct;
+  Path path = Path::automatic;
   Sweep sweep{.min_bytes = 1 << 10, .max_bytes = 16 << 20};  ///< Of the larger array.
 };
 

@@ -27,9 +27,10 @@ MoeOptions in(const std::optional<Window>& window, MoeOptions options) {
 ExchangeRig::ExchangeRig(Communicator& comm, const Config& config, int tokens_per_rank)
     : comm_(comm),
       config_(config),
-      window_(config.request.quantize ? std::optional(comm.allocate(MoeExchange::bytes_needed(
-                                            comm.size(), config.options_for(tokens_per_rank))))
-                                      : std::nullopt),
+      window_(config.request.quantize
+                  ? std::optional(comm.allocate(MoeExchange::bytes_needed_across(
+                        detail::state_of(comm)->membership().node_sizes(), config.options_for(tokens_per_rank))))
+                  : std::nullopt),
       exchange_(comm, in(window_, config.options_for(tokens_per_rank))),
       quantize_rows_(load_required(backend_of(comm), detail::bench_program(), "quantize_rows")),
       round_slots_(static_cast<std::size_t>(tokens_per_rank) * config.shape.top_k),
@@ -149,8 +150,8 @@ bool ExchangeRig::run_checked(std::size_t round_index, Patterns& patterns, Way w
     patterns.fill(rows_at(got.output, config_.result_bytes(), row), Pattern::bf16, some(results, run));
   });
   combine(round_index, got, way);
-  patterns.check(out, config_.by_expert() ? Pattern::weighted_bf16 : Pattern::bf16, round.summed_keys(me),
-                 config_.shape.top_k);
+  patterns.check(out, config_.by_expert() ? Pattern::weighted_bf16 : Pattern::bf16,
+                 round.summed_keys(me, comm_.nodes()), config_.shape.top_k);
   return holds(got.count, std::vector{static_cast<std::int32_t>(received.size())}) &&
          (config_.by_expert() ? describes_experts(round, got) : describes_tokens(round, got));
 }

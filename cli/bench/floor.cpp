@@ -260,7 +260,7 @@ void Floor::verify(Patterns& patterns) {
   }
   for (const int rank : served_) {
     patterns.check(shared_rows(dispatch_, rank), Pattern::bytes, round.received_keys(rank));
-    patterns.check(sums, Pattern::bf16, round.summed_keys(rank), top_k_);
+    patterns.check(sums, Pattern::bf16, round.summed_keys(rank, comm_.nodes()), top_k_);
     sums.data = static_cast<std::byte*>(sums.data) + round.tokens(rank) * sums.stride;
   }
 }

@@ -6,6 +6,7 @@
 
 #include "bench/exchange_rig.hpp"
 #include "bench/floor.hpp"
+#include "bench/network_floor.hpp"
 
 namespace warpwire::bench {
 namespace {
@@ -53,7 +54,10 @@ Result measure(Communicator& comm, const Config& config, int tokens, int blocks)
   // The exchange comes first, so that a size that does not fit is refused before any work.
   ExchangeRig rig(comm, config, tokens);
   const std::vector<Round> rounds = make_rounds(config, comm.size(), tokens);
-  Patterns patterns(comm, static_cast<std::size_t>(tokens) * comm.size() * config.shape.top_k);
+  Patterns patterns(
+      comm,
+      std::max(static_cast<std::size_t>(tokens) * comm.size() * config.shape.top_k,
+               Patterns::keys_for(tokens * (config.result_bytes() + config.token_bytes() + config.shape.scale_bytes))));
   Stopwatch stopwatch(comm);
   rig.load(rounds);
   bool right = true;
@@ -77,8 +81,14 @@ Result measure(Communicator& comm, const Config& config, int tokens, int blocks)
   }
   comm.barrier();
 
-  Floor floor(comm, config, sampled_rounds, blocks);
-  floor.choose(stopwatch, patterns, passes == kMostPasses ? passes : std::max(sampled, passes / 3));
+  std::optional<Floor> floor;
+  std::optional<NetworkFloor> network_floor;
+  if (comm.nodes().size() > 1) {
+    network_floor.emplace(comm, config, sampled_rounds).verify(patterns);
+  } else {
+    floor.emplace(comm, config, sampled_rounds, blocks)
+        .choose(stopwatch, patterns, passes == kMostPasses ? passes : std::max(sampled, passes / 3));
+  }
   using Way = ExchangeRig::Way;
   const auto dispatch = [&](Way way) {
     return Trial{[&, way](int pass) { rig.dispatch(sample[pass % sampled], way); }};
@@ -90,7 +100,7 @@ Result measure(Communicator& comm, const Config& config, int tokens, int blocks)
   std::vector<Trial> trials{dispatch(Way::whole),
                             {[&](int pass) { rig.combine(sample[pass % sampled], routings[pass % sampled]); }},
                             round_trip(Way::whole),
-                            floor.round_trip()};
+                            floor ? floor->round_trip() : network_floor.value().round_trip()};
   if (config.request.halves) trials.push_back(round_trip(Way::halves));
   if (config.request.quantize) trials.push_back(dispatch(Way::quantized_apart));
   const std::vector<double> times =
@@ -122,6 +132,7 @@ Report run_moe_benchmark(Communicator& comm, const Config& config) {
                 .backend = comm.backend(),
                 .device = state.backend().device().name,
                 .ranks = comm.size(),
+                .nodes = static_cast<int>(comm.nodes().size()),
                 .ranks_on_device = state.membership().crowding.on_device,
                 .threads = comm.size() > 1 && members.front().process == members.back().process,
                 .blocks = blocks,

@@ -24,19 +24,22 @@ void Patterns::check(RowArray rows, Pattern pattern, const std::vector<std::uint
 }
 
 void Patterns::fill_span(std::byte* data, std::size_t bytes, Pattern pattern, std::uint32_t key) {
-  run_on_span(fill_, data, bytes, pattern, {key});
+  run_on_span(fill_, data, bytes, pattern, {key}, {});
 }
 
-void Patterns::check_span(std::byte* data, std::size_t bytes, Pattern pattern, const std::vector<std::uint32_t>& keys) {
-  run_on_span(check_, data, bytes, pattern, keys);
+void Patterns::check_span(std::byte* data, std::size_t bytes, Pattern pattern, const std::vector<std::uint32_t>& keys,
+                          const std::vector<std::size_t>& node_starts) {
+  run_on_span(check_, data, bytes, pattern, keys, node_starts);
 }
 
 void Patterns::run_on_span(detail::KernelEntry kernel, std::byte* data, std::size_t bytes, Pattern pattern,
-                           const std::vector<std::uint32_t>& keys) {
+                           const std::vector<std::uint32_t>& keys, const std::vector<std::size_t>& node_starts) {
   const auto run_rows = [&](std::size_t first, std::size_t count, std::size_t row_bytes) {
     std::vector<std::uint32_t> of_rows;
     for (std::size_t row = first; row < first + count; ++row) {
       for (const std::uint32_t key : keys) of_rows.push_back(scramble(key + row) | 1);
+      for (const std::size_t start : node_starts)
+        of_rows[of_rows.size() - keys.size() + start] = starting_node(of_rows[of_rows.size() - keys.size() + start]);
     }
     comm_.copy(keys_.data(), of_rows.data(), of_rows.size() * sizeof of_rows[0]);
     run(kernel, {data + first * kSpanRowBytes, row_bytes}, pattern, count, static_cast<int>(keys.size()));

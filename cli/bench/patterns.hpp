@@ -29,7 +29,9 @@ class Patterns {
   // The same for a run of bytes of any length, which takes `keys_for(bytes)` times as many keys.
   static std::size_t keys_for(std::size_t bytes) { return bytes / kSpanRowBytes + 1; }
   void fill_span(std::byte* data, std::size_t bytes, Pattern pattern, std::uint32_t key);
-  void check_span(std::byte* data, std::size_t bytes, Pattern pattern, const std::vector<std::uint32_t>& keys);
+  /// `node_starts` are the keys, after the first, at which another node's part of the sum begins.
+  void check_span(std::byte* data, std::size_t bytes, Pattern pattern, const std::vector<std::uint32_t>& keys,
+                  const std::vector<std::size_t>& node_starts = {});
 
   /// Over all of this rank's checks so far.
   std::uint64_t wrong_elements();
@@ -38,7 +40,7 @@ class Patterns {
   static constexpr std::size_t kSpanRowBytes = 64 << 10;
 
   void run_on_span(detail::KernelEntry kernel, std::byte* data, std::size_t bytes, Pattern pattern,
-                   const std::vector<std::uint32_t>& keys);
+                   const std::vector<std::uint32_t>& keys, const std::vector<std::size_t>& node_starts);
   void run(detail::KernelEntry kernel, RowArray rows, Pattern pattern, std::size_t count, int keys_per_row);
 
   Communicator& comm_;

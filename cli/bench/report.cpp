@@ -14,6 +14,8 @@ std::string as_table(const Report& report) {
   text +=
       fmt::format("  ranks    {} as {}, each with {} {}{}\n", report.ranks, report.threads ? "threads" : "processes",
                   report.blocks, on_cpu ? "thread" : "SM", report.blocks == 1 ? "" : "s");
+  if (report.nodes > 1)
+    text += fmt::format("  nodes    {}; the floor moves only what must cross the network\n", report.nodes);
   text += fmt::format("  shape    {} experts, top-{}, hidden {}; {} out{}, bf16 back\n", shape.num_experts, shape.top_k,
                       shape.hidden, report.config.request.dtype,
                       shape.scale_bytes != 0 ? (report.config.request.quantize ? " from bf16" : " with scales") : "");

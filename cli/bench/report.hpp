@@ -30,6 +30,7 @@ struct Report {
   std::string backend;
   std::string device;
   int ranks;
+  int nodes;
   int ranks_on_device;
   bool threads;
   int blocks;

@@ -116,10 +116,25 @@ std::vector<std::uint32_t> Round::result_keys(int rank) const {
   return keys;
 }
 
-std::vector<std::uint32_t> Round::summed_keys(int rank) const {
+int Round::tokens_for(int rank, const std::vector<int>& node) const {
+  int count = 0;
+  for (int index = 0; index < tokens(rank); ++index) {
+    const std::vector<Place>& reached = places({rank, index});
+    count += std::ranges::find_first_of(reached, node, {}, &Place::rank) != reached.end() ? 1 : 0;
+  }
+  return count;
+}
+
+std::vector<std::uint32_t> Round::summed_keys(int rank, const std::vector<std::vector<int>>& nodes) const {
   std::vector<std::uint32_t> keys;
   for (int index = 0; index < tokens(rank); ++index) {
-    for (const Place place : places({rank, index})) keys.push_back(result_key({rank, index}, place.group));
+    for (const std::vector<int>& node : nodes) {
+      const std::size_t first = keys.size();
+      for (const Place place : places({rank, index})) {
+        if (std::ranges::count(node, place.rank) != 0) keys.push_back(result_key({rank, index}, place.group));
+      }
+      if (&node != nodes.data() && keys.size() > first) keys[first] = starting_node(keys[first]);
+    }
     keys.resize(static_cast<std::size_t>(index + 1) * top_k_);
   }
   return keys;

@@ -52,8 +52,10 @@ class Round {
   std::vector<std::uint32_t> sent_keys(int rank) const;
   std::vector<std::uint32_t> received_keys(int rank) const;
   std::vector<std::uint32_t> result_keys(int rank) const;
-  /// [tokens, top_k]: the results that each of a rank's tokens sums, then zeros.
-  std::vector<std::uint32_t> summed_keys(int rank) const;
+  /// [tokens, top_k]: the results that each of a rank's tokens sums, node by node, then zeros.
+  std::vector<std::uint32_t> summed_keys(int rank, const std::vector<std::vector<int>>& nodes) const;
+  /// Those of a rank that have an expert on a node.
+  int tokens_for(int rank, const std::vector<int>& node) const;
 
  private:
   std::size_t flat(TokenName token) const;

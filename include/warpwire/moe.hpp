@@ -169,7 +169,8 @@ class MoeExchange {
   Dispatched dispatch(Rows x, const Routing& routing, const DispatchOptions& options = {});
 
   /// Takes one row of `y` for each received row, and writes each token's sum to `out`, [tokens, hidden]. It sums in
-  /// f32, in a fixed order, and rounds once, or across nodes each node's sum first. `y` may end after the last row in use.
+  /// f32, in a fixed order, and rounds once, or across nodes each node's sum first. `y` may end after the last row in
+  /// use.
   void combine(Rows y, const Routing& got, void* out, const CombineOptions& options = {});
   /// Takes f32 rows shaped like `Dispatched::weights` home. `out`, [tokens, top_k], gets each slot's value, or 0.
   void combine_weights(Rows g, const Routing& got, float* out, OptionalStream stream = {});

@@ -23,13 +23,13 @@ struct NetworkOptions {
   /// The same on every rank. By default all, and a missing UCX is then an error only once the path is used.
   /// WARPWIRE_CONNECTIONS
   std::optional<Connections> connections{};
-  /// The cards to choose from, such as "mlx5_0" or "eth0". A rank takes the one nearest to its GPU, and "eth0+eth1" is two
-  /// interfaces that it uses together. WARPWIRE_NET_DEVICES
+  /// The cards to choose from, such as "mlx5_0" or "eth0". A rank takes the one nearest to its GPU, and "eth0+eth1" is
+  /// two interfaces that it uses together. WARPWIRE_NET_DEVICES
   std::vector<std::string> devices{};
   std::optional<int> service_level{};  ///< 0 to 15. WARPWIRE_SERVICE_LEVEL
   std::optional<int> traffic_class{};  ///< 0 to 255. WARPWIRE_TRAFFIC_CLASS
   /// For the rendezvous, the control connections, and data where there is no RDMA card. WARPWIRE_INTERFACE
-  std::string interface {};
+  std::string interface{};
   /// The peers are dealt out among so many threads, by default 1. WARPWIRE_PROXY_THREADS
   std::optional<int> proxy_threads{};
 };

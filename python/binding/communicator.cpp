@@ -5,6 +5,7 @@
 
 #include "bootstrap/environment.hpp"
 #include "collectives/collectives.hpp"
+#include "net/settings.hpp"
 #include "rank.hpp"
 
 namespace warpwire::python {
@@ -48,14 +49,26 @@ void exit_after_parent(pid_t parent, double grace_seconds) {
 void bind_start_up(nb::module_& module) {
   module.attr("MAX_RANKS") = kMaxRanks;
   module.attr("UNIQUE_ID_BYTES") = sizeof(UniqueId);
-  module.def("unique_id", [] { return to_bytes(unique_id()); });
+  module.def("unique_id", [](const std::string& interface) { return to_bytes(unique_id({interface})); });
   module.def("unique_id_on_this_host", [] { return to_bytes(detail::Invitation::on_this_host().encode()); });
   module.def("exit_after_parent", exit_after_parent);
   module.def("pretended_node", detail::pretended_node);
 
+  nb::class_<NetworkOptions>(module, "NetworkOptions")
+      .def(
+          "__init__",
+          [](NetworkOptions* self, const std::optional<std::string>& connections,
+             const std::vector<std::string>& devices, std::optional<int> service_level,
+             std::optional<int> traffic_class, const std::string& interface, std::optional<int> proxy_threads) {
+            const auto parsed = connections ? std::optional(detail::parse_connections(*connections)) : std::nullopt;
+            new (self) NetworkOptions{parsed, devices, service_level, traffic_class, interface, proxy_threads};
+          },
+          nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none());
   nb::class_<CommunicatorOptions>(module, "Options")
-      .def(nb::init<std::string, std::optional<int>, std::string, double>(), nb::arg("backend"),
-           nb::arg("device").none(), nb::arg("node"), nb::arg("timeout"));
+      .def(nb::init<std::string, std::optional<int>, std::string, double, NetworkOptions>(), nb::arg("backend"),
+           nb::arg("device").none(), nb::arg("node"), nb::arg("timeout"), nb::arg("network"))
+      .def_ro("timeout", &CommunicatorOptions::timeout)
+      .def_prop_ro("interface", [](const CommunicatorOptions& self) { return self.network.interface; });
   module.def("connect", [](const nb::bytes& bytes, int rank, int size, const CommunicatorOptions& options) {
     return connect([&, id = from_bytes(bytes)] { return Communicator(id, rank, size, options); });
   });
@@ -139,6 +152,7 @@ void bind_local_calls(nb::class_<Rank>& rank) {
   rank.def_prop_ro("backend", [](Rank& self) { return self.communicator().backend(); });
   rank.def_prop_ro("device", [](Rank& self) { return self.communicator().device(); });
   rank.def_prop_ro("local_ranks", [](Rank& self) { return self.communicator().local_ranks(); });
+  rank.def_prop_ro("nodes", [](Rank& self) { return self.communicator().nodes(); });
   rank.def_prop_ro("stream", [](Rank& self) { return address_of(self.communicator().stream().native); });
   rank.def_prop_ro("is_open", &Rank::is_open);
   rank.def_prop_ro("is_idle", [](Rank& self) { return self.state()->idle(); });

@@ -101,9 +101,10 @@ void bind_facts(nb::class_<Exchange>& exchange) {
     self.run([&](detail::Exchange& moe) { moe.set_expert_ranks(expert_ranks, stream_at(stream)); });
   });
   exchange.def("counters", [](const Exchange& self, Address stream) {
-    std::vector<std::array<std::uint64_t, 5>> rows;
+    std::vector<std::array<std::uint64_t, 7>> rows;
     for (const PeerCounters& peer : self.run([&](detail::Exchange& moe) { return moe.counters(stream_at(stream)); })) {
-      rows.push_back({peer.dispatch_rows, peer.dispatch_bytes, peer.combine_rows, peer.combine_bytes, peer.wait_ns});
+      rows.push_back({peer.dispatch_rows, peer.dispatch_bytes, peer.combine_rows, peer.combine_bytes, peer.wait_ns,
+                      peer.network_transfers, peer.network_bytes});
     }
     return rows;
   });

@@ -43,7 +43,9 @@ void bind_moe_options(nb::module_& module) {
       .def_rw("blocks", &MoeOptions::blocks)
       .def_rw("buffers", &MoeOptions::buffers)
       .def_rw("counters", &MoeOptions::counters)
-      .def("bytes_needed", [](const MoeOptions& self, int ranks) { return MoeExchange::bytes_needed(ranks, self); });
+      .def("bytes_needed", [](const MoeOptions& self, const std::vector<int>& node_sizes) {
+        return MoeExchange::bytes_needed_across(node_sizes, self);
+      });
 }
 
 }  // namespace warpwire::python

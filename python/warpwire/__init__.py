@@ -9,6 +9,7 @@ from warpwire._communicator import Communicator, unique_id
 from warpwire._dispatched import Dispatched, Routing
 from warpwire._errors import CapacityExceeded, Error, InvalidArgument, OutOfMemory, PeerError, Unsupported
 from warpwire._moe import MoeExchange
+from warpwire._network import NetworkOptions
 from warpwire._spawn import spawn
 from warpwire._window import Window
 
@@ -21,6 +22,7 @@ __all__ = [
     "Error",
     "InvalidArgument",
     "MoeExchange",
+    "NetworkOptions",
     "OutOfMemory",
     "PeerError",
     "Routing",

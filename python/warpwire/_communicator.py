@@ -3,25 +3,35 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from warpwire import _collectives, _core, _handoff
+from warpwire import _collectives, _core, _handoff, _network
 from warpwire._arguments import failing_together, integer, naming, path_named, refusal, seconds, stream_handle, text
 from warpwire._arrays import Array, Libraries
 from warpwire._errors import InvalidArgument
+from warpwire._network import NetworkOptions
 from warpwire._window import Window
 
 
-def unique_id() -> bytes:
-    """Where ranks meet, and the secret that lets them in. Rank 0 makes it, and passes it on by any means."""
-    return _core.unique_id()
+def unique_id(*, interface: str | None = None) -> bytes:
+    """Where ranks meet, and the secret that lets them in. Rank 0 makes it, and passes it on by any means.
+
+    Args:
+        interface: Where rank 0 listens. By default WARPWIRE_INTERFACE, or else the first that is up, loopback last.
+    """
+    with naming("unique_id"):
+        name = "" if interface is None else text("interface", interface)
+    return _core.unique_id(name)
 
 
-def _options(backend: str, device: int | None, node: str | None, timeout: float) -> _core.Options:
+def _options(
+    backend: str, device: int | None, node: str | None, timeout: float, network: NetworkOptions | None
+) -> _core.Options:
     with naming("Communicator"):
         return _core.Options(
             text("backend", backend),
             None if device is None else integer("device", device),
             "" if node is None else text("node", node),
             seconds("timeout", timeout),
+            _network.checked(network),
         )
 
 
@@ -39,6 +49,7 @@ class Communicator:
             host's ranks are dealt round its GPUs.
         node: A label that overrides the host's identity. Ranks with different labels share no memory.
         timeout: Seconds. It bounds every wait, on the host and in kernels.
+        network: Which cards and connections the network path uses.
     """
 
     def __init__(
@@ -51,8 +62,9 @@ class Communicator:
         device: int | None = None,
         node: str | None = None,
         timeout: float = 60.0,
+        network: NetworkOptions | None = None,
     ) -> None:
-        options = _options(backend, device, node, timeout)
+        options = _options(backend, device, node, timeout, network)
         with naming("Communicator"):
             if not isinstance(unique_id, bytes | bytearray | memoryview):
                 raise InvalidArgument(f"the unique id is a {type(unique_id).__name__}, but unique_id() makes bytes.")
@@ -66,10 +78,16 @@ class Communicator:
 
     @classmethod
     def from_env(
-        cls, *, backend: str = "auto", device: int | None = None, node: str | None = None, timeout: float = 60.0
+        cls,
+        *,
+        backend: str = "auto",
+        device: int | None = None,
+        node: str | None = None,
+        timeout: float = 60.0,
+        network: NetworkOptions | None = None,
     ) -> "Communicator":
         """For a process started by torchrun, mpirun, srun or `warpwire run`. Collective."""
-        return cls.__new__(cls)._adopt(_core.connect_from_env(_options(backend, device, node, timeout)))
+        return cls.__new__(cls)._adopt(_core.connect_from_env(_options(backend, device, node, timeout, network)))
 
     @classmethod
     def from_torch(
@@ -80,10 +98,11 @@ class Communicator:
         device: int | None = None,
         node: str | None = None,
         timeout: float = 60.0,
+        network: NetworkOptions | None = None,
     ) -> "Communicator":
         """With the ranks of a torch process group, by default the whole job's. Collective over that group."""
-        options = _options(backend, device, node, timeout)
-        return cls.__new__(cls)._adopt(_core.connect(*_handoff.through_torch(group, timeout), options))
+        options = _options(backend, device, node, timeout, network)
+        return cls.__new__(cls)._adopt(_core.connect(*_handoff.through_torch(group, options), options))
 
     @classmethod
     def from_mpi(
@@ -94,10 +113,11 @@ class Communicator:
         device: int | None = None,
         node: str | None = None,
         timeout: float = 60.0,
+        network: NetworkOptions | None = None,
     ) -> "Communicator":
         """With the ranks of an mpi4py communicator. Collective over that."""
-        options = _options(backend, device, node, timeout)
-        return cls.__new__(cls)._adopt(_core.connect(*_handoff.through_mpi(comm, timeout), options))
+        options = _options(backend, device, node, timeout, network)
+        return cls.__new__(cls)._adopt(_core.connect(*_handoff.through_mpi(comm, options), options))
 
     @property
     def rank(self) -> int:
@@ -123,6 +143,11 @@ class Communicator:
     def local_ranks(self) -> list[int]:
         """The ranks of this node, this one included, in rising order."""
         return self._core.local_ranks
+
+    @property
+    def nodes(self) -> list[list[int]]:
+        """The ranks of each node. Nodes are in the order of their lowest ranks."""
+        return self._core.nodes
 
     def barrier(self) -> None:
         """Waits for this rank's work as `synchronize()` does, then for every rank to have done so."""

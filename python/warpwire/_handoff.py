@@ -17,7 +17,7 @@ Place = tuple[bytes, int, int]
 _unfinished: list[object] = []
 
 
-def through_torch(group: Any, timeout: float) -> Place:
+def through_torch(group: Any, options: _core.Options) -> Place:
     import torch
     import torch.distributed as dist
 
@@ -31,29 +31,29 @@ def through_torch(group: Any, timeout: float) -> Place:
         device = "cpu" if "cpu:" in dist.get_backend_config(group) else "cuda"
         tensor = torch.frombuffer(data, dtype=torch.uint8).to(device)
         work = dist.broadcast(tensor, dist.get_global_rank(group, 0), group, async_op=True)
-        _poll("from_torch", work.is_completed, group.rank(), timeout, (work, tensor))
+        _poll("from_torch", work.is_completed, group.rank(), options.timeout, (work, tensor))
         work.wait()
         return bytes(tensor.tolist())
 
-    return _share("from_torch", group.rank(), broadcast), group.rank(), group.size()
+    return _share("from_torch", group.rank(), options.interface, broadcast), group.rank(), group.size()
 
 
-def through_mpi(comm: Any, timeout: float) -> Place:
+def through_mpi(comm: Any, options: _core.Options) -> Place:
     if not (hasattr(comm, "Ibcast") and comm and not comm.Is_inter()):
         raise InvalidArgument(f"from_mpi: {comm!r} is not an mpi4py intracommunicator that this process is in.")
 
     def broadcast(data: bytearray) -> bytes:
         request = comm.Ibcast(data, 0)
-        _poll("from_mpi", request.Test, comm.Get_rank(), timeout, (request, data))
+        _poll("from_mpi", request.Test, comm.Get_rank(), options.timeout, (request, data))
         return bytes(data)
 
-    return _share("from_mpi", comm.Get_rank(), broadcast), comm.Get_rank(), comm.Get_size()
+    return _share("from_mpi", comm.Get_rank(), options.interface, broadcast), comm.Get_rank(), comm.Get_size()
 
 
-def _share(operation: str, rank: int, broadcast: Callable[[bytearray], bytes]) -> bytes:
+def _share(operation: str, rank: int, interface: str, broadcast: Callable[[bytearray], bytes]) -> bytes:
     blank = bytearray(_core.UNIQUE_ID_BYTES)
     try:
-        data = bytearray(_core.unique_id()) if rank == 0 else blank
+        data = bytearray(_core.unique_id(interface)) if rank == 0 else blank
     except Error:
         broadcast(blank)
         raise

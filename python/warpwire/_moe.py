@@ -11,7 +11,15 @@ from warpwire._dispatched import Dispatched, PendingCombine, PendingDispatch, Ro
 from warpwire._errors import InvalidArgument
 from warpwire._window import Window
 
-_COUNTERS = ("dispatch_rows", "dispatch_bytes", "combine_rows", "combine_bytes", "wait_ns")
+_COUNTERS = (
+    "dispatch_rows",
+    "dispatch_bytes",
+    "combine_rows",
+    "combine_bytes",
+    "wait_ns",
+    "network_transfers",
+    "network_bytes",
+)
 
 # Compiled graphs take only plain values, so they know an exchange by a number.
 exchanges: "weakref.WeakValueDictionary[int, MoeExchange]" = weakref.WeakValueDictionary()
@@ -96,11 +104,15 @@ class MoeExchange:
         exchanges[self._number] = self
 
     @staticmethod
-    def bytes_needed(ranks: int, **options: Any) -> int:
-        """The device memory that an exchange with these options would take on each of `ranks` ranks."""
+    def bytes_needed(ranks: int, *, nodes: int | Sequence[Sequence[int]] = 1, **options: Any) -> int:
+        """The device memory that an exchange with these options would take on each of `ranks` ranks.
+
+        Args:
+            nodes: How many nodes of equal size they are on, or a communicator's `nodes`.
+        """
         with naming("bytes_needed"):
-            checked, ranks = _moe_options.parse(**options), integer("ranks", ranks)
-        return checked.bytes_needed(ranks)
+            checked, sizes = _moe_options.parse(**options), _moe_options.node_sizes(ranks, nodes)
+        return checked.bytes_needed(sizes)
 
     @property
     def capacity(self) -> int:
@@ -134,7 +146,8 @@ class MoeExchange:
     def counters(self, stream: Any = None) -> list[dict[str, int]]:
         """For each rank, what this one has written to it in dispatches, read from it in combines, and waited for it.
 
-        The keys are dispatch_rows, dispatch_bytes, combine_rows, combine_bytes and wait_ns. It waits for the stream.
+        The keys are dispatch_rows, dispatch_bytes, combine_rows, combine_bytes and wait_ns, and for all that was put to
+        a rank on another node, network_transfers and network_bytes. It waits for the stream.
         """
         with naming("counters"):
             handle = self._libraries.named_or_ambient(stream)

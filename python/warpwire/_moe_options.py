@@ -1,7 +1,7 @@
 """Checks the types of an exchange's options, and works out what its arrays look like."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -151,3 +151,15 @@ class Rows:
     @property
     def weight_shape(self) -> Shape:
         return (self.top_k,) if self.layout == "tokens" else ()
+
+
+def node_sizes(ranks: int, nodes: int | Sequence[Sequence[int]]) -> list[int]:
+    ranks = integer("ranks", ranks)
+    if isinstance(nodes, Sequence) and all(isinstance(node, list | tuple | range) for node in nodes):
+        sizes = [len(node) for node in nodes]
+    else:
+        count = integer("nodes", nodes, 1, _core.MAX_RANKS)
+        sizes = [ranks // count] * count
+    if sum(sizes) != ranks:
+        raise InvalidArgument(f"{ranks} ranks cannot be dealt into nodes={nodes!r}.")
+    return sizes

@@ -61,7 +61,8 @@ Collectives::Collectives(CommState& comm) : comm_(comm), blocks_(thresholds_of(c
     return Contribution{Writer().integer(comm.block_share()).bytes()};
   });
   for (const Frame& frame : frames) blocks_ = std::min(blocks_, Reader(frame.bytes).integer<int>());
-  const std::size_t block_bytes = spans ? collectives::Station(comm.size(), comm.handle().spread).bytes : sizeof(collectives::Desk) + std::size_t{2} * collectives::kStagingBytes;
+  const std::size_t block_bytes = spans ? collectives::Station(comm.size(), comm.handle().spread).bytes
+                                        : sizeof(collectives::Desk) + std::size_t{2} * collectives::kStagingBytes;
   workspace_ = allocate_window(comm, "Communicator", blocks_ * block_bytes);
 }
 
@@ -86,9 +87,11 @@ void Collectives::check_path(const Call& call) const {
                                   sums(call.kind) ? "path" : "and copy-engine paths"));
   }
   if (path != Path::automatic && path != Path::network)
-    throw Unsupported(fmt::format("{}: these {} ranks span nodes, so it runs only on the network path.", name, comm_.size()));
+    throw Unsupported(
+        fmt::format("{}: these {} ranks span nodes, so it runs only on the network path.", name, comm_.size()));
   if (const int nodes = comm_.handle().spread.nodes; sums(call.kind) && nodes > collectives::kMaxSummedNodes)
-    throw Unsupported(fmt::format("{}: it sums over at most {} nodes, and there are {}.", name, collectives::kMaxSummedNodes, nodes));
+    throw Unsupported(
+        fmt::format("{}: it sums over at most {} nodes, and there are {}.", name, collectives::kMaxSummedNodes, nodes));
   comm_.network().require_rails(name);
 }
 

@@ -94,8 +94,9 @@ std::shared_ptr<CommState> CommState::create(CommSetup setup) {
 
 void CommState::connect() {
   const CommunicatorOptions& options = setup_.options;
-  mesh_ = std::make_unique<Mesh>(rendezvous(setup_.invitation, {rank(), size(), options.node, options.timeout, options.network.interface}), rank(),
-                                 options.timeout);
+  mesh_ = std::make_unique<Mesh>(
+      rendezvous(setup_.invitation, {rank(), size(), options.node, options.timeout, options.network.interface}), rank(),
+      options.timeout);
   int index_on_host = 0;
   for (int peer = 0; peer < rank(); ++peer) index_on_host += mesh_->contact(peer).host == host_identity() ? 1 : 0;
 
@@ -106,7 +107,7 @@ void CommState::connect() {
     backend_ = setup_.make_backend({options.backend, options.device, index_on_host});
     reclaimer_ = std::make_shared<Reclaimer>([this] { return idle(); });
     kernels_ = {load_required(*backend_, comm_program(), "transfer"),
-load_required(*backend_, comm_program(), "transfer_by_network"),
+                load_required(*backend_, comm_program(), "transfer_by_network"),
                 load_required(*backend_, comm_program(), "wait_for_signal")};
     page = backend_->pinned_page();
   } catch (const Error&) {

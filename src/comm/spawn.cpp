@@ -27,7 +27,7 @@ void spawn(const std::function<void(Communicator&)>& fn, int ranks, const SpawnO
                         {.backend = options.backend,
                          .node = detail::pretended_node(rank, ranks, options.nodes),
                          .timeout = options.timeout,
-.network = options.network});
+                         .network = options.network});
       // `fn` may close or move it.
       const std::shared_ptr<detail::CommState> state = detail::state_of(comm);
       fn(comm);

@@ -30,8 +30,9 @@ class Transfer {
     if (path_ == Path::network) {
       comm.network().require(operation(), peer);
     } else if (!local) {
-      throw Unsupported(fmt::format("{}: rank {} is on another node, which only the network path reaches. Rank {}'s own has {}.", operation(), peer,
-                                    comm.rank(), name_ranks(comm.membership().team(Team::local))));
+      throw Unsupported(
+          fmt::format("{}: rank {} is on another node, which only the network path reaches. Rank {}'s own has {}.",
+                      operation(), peer, comm.rank(), name_ranks(comm.membership().team(Team::local))));
     }
   }
 
@@ -63,12 +64,15 @@ class Transfer {
     const auto local_offset = static_cast<std::size_t>(bytes != 0 ? local - home->local() : 0);
     comm_.backend().launch_with(
         comm_.kernels().transfer_by_network, {1, 1},
-        NetworkArguments{comm_.handle(), gets_, handle, offset, home->handle, local_offset, bytes, peer_, slot}, stream_);
+        NetworkArguments{comm_.handle(), gets_, handle, offset, home->handle, local_offset, bytes, peer_, slot},
+        stream_);
   }
 
  private:
   const char* operation() const { return gets_ ? "get" : "put"; }
-  [[noreturn]] void refuse(const std::string& trouble) const { throw InvalidArgument(fmt::format("{}: {}.", operation(), trouble)); }
+  [[noreturn]] void refuse(const std::string& trouble) const {
+    throw InvalidArgument(fmt::format("{}: {}.", operation(), trouble));
+  }
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes, int slot) const {
     const std::size_t bytes_per_block = comm_.backend().device().warp_size == 1 ? 1 << 20 : 32 << 10;

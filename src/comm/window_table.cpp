@@ -17,7 +17,8 @@ void WindowTable::enter(const std::shared_ptr<WindowMemory>& memory, const std::
     last_id_ = (last_id_ + 1) % kIds;
   } while (by_id_.contains(last_id_));
   memory->handle.id = last_id_;
-  by_id_[last_id_] = {memory, owned, memory->serial, reinterpret_cast<std::uintptr_t>(memory->local()), memory->handle.nbytes};
+  by_id_[last_id_] = {memory, owned, memory->serial, reinterpret_cast<std::uintptr_t>(memory->local()),
+                      memory->handle.nbytes};
 }
 
 std::shared_ptr<const WindowMemory> WindowTable::with_id(std::uint32_t id) const {

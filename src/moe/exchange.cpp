@@ -61,9 +61,10 @@ void Exchange::borrow_window(const MoeOptions& options) {
   }
   prepare(options);
   if (window->handle.nbytes < moe::shared_bytes(shape_, options.buffers)) {
-    throw InvalidArgument(fmt::format("MoeExchange: memory has {} bytes, but bytes_needed is {} for these options{}.",
-                                      window->handle.nbytes, moe::window_bytes(shape_, options.buffers),
-                                      shape_.spans_nodes() ? " and this communicator's nodes" : ""));
+    throw InvalidArgument(
+        fmt::format("MoeExchange: memory has {} bytes, but bytes_needed is {} for these options{}.",
+                    window->handle.nbytes, moe::window_bytes(shape_, options.buffers),
+                    shape_.spans_nodes() ? " on this communicator's nodes, which it must be told of" : ""));
   }
   window_ = window;
   table_ = {comm_->backend(), comm_->allocate_small("MoeExchange", moe::TableOffsets(shape_, options.buffers).bytes),

@@ -68,7 +68,7 @@ struct RelayControl {
     state = carver.take(sizeof(RelayState));
     turns = carver.take(mailboxes);
     packets = carver.take(2 * mailboxes);
-    headers_here = carver.take(mailboxes);
+    credits = carver.take(mailboxes);
     verdicts = carver.take(ranks * sizeof(Verdict));
     verdicts_here = carver.take(mailboxes);
     requests = carver.take(mailboxes);
@@ -76,9 +76,9 @@ struct RelayControl {
   }
 
   std::size_t state = 0;
-  std::size_t turns = 0;         ///< In a shared window: the rank is done with what another exchange left.
-  std::size_t packets = 0;       ///< [parity][client]: its header, and then each chunk, is here.
-  std::size_t headers_here = 0;  ///< A local peer has all its clients' headers, and is done with its last rows.
+  std::size_t turns = 0;    ///< In a shared window: the rank is done with what another exchange left.
+  std::size_t packets = 0;  ///< [parity][client]: its header, and then each chunk, is here.
+  std::size_t credits = 0;  ///< A local peer is done with its last rows.
   std::size_t verdicts = 0;
   std::size_t verdicts_here = 0;
   std::size_t requests = 0;

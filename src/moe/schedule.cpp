@@ -67,7 +67,8 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
   combine_ = load(fmt::format("combine_{}", dtype_name(combine_dtype)), shape.combine_quantize);
   combine_weights_ = require("combine_weights");
   save_routing_ = load_required(backend, moe_program(), "save_routing");
-  if (shape.spans_nodes()) relay_ = {require("turn"), require("census"), require("survey_" + bins), require("forward_" + bins)};
+  if (shape.spans_nodes())
+    relay_ = {require("turn"), require("census"), require("survey_" + bins), require("forward_" + bins)};
   force_bulk_ = path == "bulk";
 }
 
@@ -82,9 +83,11 @@ void Scheduler::queue(DispatchArguments& arguments, Stream stream) const {
   if (arguments.halves.send) {
     take_turn(arguments.site, true, stream);
     // A warp reads all ids for each bin and node.
-    const auto scans = static_cast<std::size_t>(shape_.spread.nodes) + (shape_.by_expert() ? shape_.experts : shape_.ranks);
+    const auto scans =
+        static_cast<std::size_t>(shape_.spread.nodes) + (shape_.by_expert() ? shape_.experts : shape_.ranks);
     const Traffic ids{scans * arguments.tokens * shape_.top_k * arguments.id_bytes};
-    const int blocks = std::min(blocks_for(ids), static_cast<int>(divide_up(scans, std::min<std::size_t>(warps_, kFewestWarps))));
+    const int blocks =
+        std::min(blocks_for(ids), static_cast<int>(divide_up(scans, std::min<std::size_t>(warps_, kFewestWarps))));
     run(launch_of(relay_.census, blocks, {}, scans, 0), arguments, stream);
     run(sending, arguments, stream);
   }
@@ -115,7 +118,8 @@ void Scheduler::queue(const SaveArguments& arguments, Stream stream) const {
 }
 
 void Scheduler::take_turn(const Site& site, bool of_dispatch, Stream stream) const {
-  if (shape_.spans_nodes() && site.shared) run({relay_.turn, {1, 1, 0, true}}, TurnArguments{site, of_dispatch}, stream);
+  if (shape_.spans_nodes() && site.shared)
+    run({relay_.turn, {1, 1, 0, true}}, TurnArguments{site, of_dispatch}, stream);
 }
 
 // A rank serves its clients whatever its own batch is.

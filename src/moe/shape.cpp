@@ -41,13 +41,15 @@ std::uint32_t row_bytes(int hidden, Dtype dtype) {
 
 int check_nodes(std::span<const int> node_sizes) {
   require_range("nodes", static_cast<int>(std::min<std::size_t>(node_sizes.size(), INT_MAX)), 1, kMaxRanks);
-  for (const int size : node_sizes) require_range(node_sizes.size() == 1 ? "ranks" : "the ranks of a node", size, 1, kMaxLocalRanks);
+  for (const int size : node_sizes)
+    require_range(node_sizes.size() == 1 ? "ranks" : "the ranks of a node", size, 1, kMaxLocalRanks);
   const int ranks = std::accumulate(node_sizes.begin(), node_sizes.end(), 0);
   require_range("ranks", ranks, 1, kMaxRanks);
   const Spread spread = spread_of(node_sizes);
-  require(spread.inlets() <= kMaxInlets,
-          "{} nodes, of which the largest has {} times the ranks of the smallest, are too uneven. The product may be {}.",
-          spread.nodes, spread.inlets_per_node, kMaxInlets);
+  require(
+      spread.inlets() <= kMaxInlets,
+      "{} nodes, of which the largest has {} times the ranks of the smallest, are too uneven. The product may be {}.",
+      spread.nodes, spread.inlets_per_node, kMaxInlets);
   return ranks;
 }
 

@@ -34,7 +34,8 @@ std::string_view connections_name(Connections connections) {
 Connections detail::parse_connections(std::string_view name) {
   const auto index = std::ranges::find(kConnections, name) - kConnections.begin();
   if (index == std::ssize(kConnections))
-    throw InvalidArgument(fmt::format(R"(connections="{}" is none of "{}".)", name, fmt::join(kConnections, R"(", ")")));
+    throw InvalidArgument(
+        fmt::format(R"(connections="{}" is none of "{}".)", name, fmt::join(kConnections, R"(", ")")));
   return static_cast<Connections>(index);
 }
 

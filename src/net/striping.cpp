@@ -88,7 +88,8 @@ class StripedEndpoint : public Endpoint {
     for (std::size_t at = 0; at < whole.bytes; at += piece) {
       const std::size_t index = pieces_++ % parts_.size();
       (*parts_[index].*start)({*static_cast<const StripedRegion&>(whole.local_region).parts[index], whole.local + at,
-                               part_of(whole.remote_region, index), whole.remote + at, std::min(piece, whole.bytes - at)});
+                               part_of(whole.remote_region, index), whole.remote + at,
+                               std::min(piece, whole.bytes - at)});
     }
   }
 
@@ -108,7 +109,8 @@ class StripedWorker : public Worker {
 
   std::unique_ptr<Endpoint> connect(std::string_view address) override {
     Reader addresses(address);
-    return std::make_unique<StripedEndpoint>(each_of(parts_, [&](Worker& part) { return part.connect(addresses.text()); }));
+    return std::make_unique<StripedEndpoint>(
+        each_of(parts_, [&](Worker& part) { return part.connect(addresses.text()); }));
   }
 
   bool progress() override {

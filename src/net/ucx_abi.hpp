@@ -17,6 +17,12 @@ using Handle = void*;
 /// Null once it is done, a Status from `last` to -1, or else a handle.
 using Request = void*;
 
+/// Of a request that has ended at once, or else `in_progress`.
+inline Status status_of(Request request) {
+  const auto value = reinterpret_cast<std::intptr_t>(request);
+  return value <= 0 && value >= static_cast<int>(Status::last) ? static_cast<Status>(value) : Status::in_progress;
+}
+
 struct ContextParameters {
   static constexpr std::uint64_t kRma = 1 << 1;
   static constexpr std::uint64_t kWakeup = 1 << 4;
@@ -76,35 +82,35 @@ struct RequestParameters {
   Handle region = nullptr;
 };
 
-#define WW_UCX_FUNCTIONS(X)                                                                               \
-  X(void, ucp_get_version, unsigned*, unsigned*, unsigned*)                                               \
-  X(const char*, ucs_status_string, Status)                                                               \
-  X(void, ucs_debug_disable_signals, void)                                                                \
-  X(Status, ucp_config_read, const char*, const char*, Handle*)                                           \
-  X(Status, ucp_config_modify, Handle, const char*, const char*)                                          \
-  X(void, ucp_config_release, Handle)                                                                     \
-  X(Status, ucp_init_version, unsigned, unsigned, const ContextParameters*, Handle, Handle*)              \
-  X(void, ucp_cleanup, Handle)                                                                            \
-  X(Status, ucp_mem_map, Handle, const MapParameters*, Handle*)                                           \
-  X(Status, ucp_mem_unmap, Handle, Handle)                                                                \
-  X(Status, ucp_rkey_pack, Handle, Handle, void**, std::size_t*)                                          \
-  X(void, ucp_rkey_buffer_release, void*)                                                                 \
-  X(Status, ucp_ep_rkey_unpack, Handle, const void*, Handle*)                                             \
-  X(void, ucp_rkey_destroy, Handle)                                                                       \
-  X(Status, ucp_worker_create, Handle, const WorkerParameters*, Handle*)                                  \
-  X(void, ucp_worker_destroy, Handle)                                                                     \
-  X(Status, ucp_worker_query, Handle, WorkerAttributes*)                                                  \
-  X(void, ucp_worker_release_address, Handle, void*)                                                      \
-  X(unsigned, ucp_worker_progress, Handle)                                                                \
-  X(Status, ucp_worker_get_efd, Handle, int*)                                                             \
-  X(Status, ucp_worker_arm, Handle)                                                                       \
-  X(Status, ucp_worker_fence, Handle)                                                                     \
-  X(Status, ucp_ep_create, Handle, const EndpointParameters*, Handle*)                                    \
-  X(Request, ucp_ep_close_nbx, Handle, const RequestParameters*)                                          \
-  X(Request, ucp_ep_flush_nbx, Handle, const RequestParameters*)                                          \
+#define WW_UCX_FUNCTIONS(X)                                                                                  \
+  X(void, ucp_get_version, unsigned*, unsigned*, unsigned*)                                                  \
+  X(const char*, ucs_status_string, Status)                                                                  \
+  X(void, ucs_debug_disable_signals, void)                                                                   \
+  X(Status, ucp_config_read, const char*, const char*, Handle*)                                              \
+  X(Status, ucp_config_modify, Handle, const char*, const char*)                                             \
+  X(void, ucp_config_release, Handle)                                                                        \
+  X(Status, ucp_init_version, unsigned, unsigned, const ContextParameters*, Handle, Handle*)                 \
+  X(void, ucp_cleanup, Handle)                                                                               \
+  X(Status, ucp_mem_map, Handle, const MapParameters*, Handle*)                                              \
+  X(Status, ucp_mem_unmap, Handle, Handle)                                                                   \
+  X(Status, ucp_rkey_pack, Handle, Handle, void**, std::size_t*)                                             \
+  X(void, ucp_rkey_buffer_release, void*)                                                                    \
+  X(Status, ucp_ep_rkey_unpack, Handle, const void*, Handle*)                                                \
+  X(void, ucp_rkey_destroy, Handle)                                                                          \
+  X(Status, ucp_worker_create, Handle, const WorkerParameters*, Handle*)                                     \
+  X(void, ucp_worker_destroy, Handle)                                                                        \
+  X(Status, ucp_worker_query, Handle, WorkerAttributes*)                                                     \
+  X(void, ucp_worker_release_address, Handle, void*)                                                         \
+  X(unsigned, ucp_worker_progress, Handle)                                                                   \
+  X(Status, ucp_worker_get_efd, Handle, int*)                                                                \
+  X(Status, ucp_worker_arm, Handle)                                                                          \
+  X(Status, ucp_worker_fence, Handle)                                                                        \
+  X(Status, ucp_ep_create, Handle, const EndpointParameters*, Handle*)                                       \
+  X(Request, ucp_ep_close_nbx, Handle, const RequestParameters*)                                             \
+  X(Request, ucp_ep_flush_nbx, Handle, const RequestParameters*)                                             \
   X(Request, ucp_put_nbx, Handle, const void*, std::size_t, std::uint64_t, Handle, const RequestParameters*) \
-  X(Request, ucp_get_nbx, Handle, void*, std::size_t, std::uint64_t, Handle, const RequestParameters*)    \
-  X(Status, ucp_request_check_status, Request)                                                            \
+  X(Request, ucp_get_nbx, Handle, void*, std::size_t, std::uint64_t, Handle, const RequestParameters*)       \
+  X(Status, ucp_request_check_status, Request)                                                               \
   X(void, ucp_request_free, Request)
 
 }  // namespace warpwire::detail::ucx

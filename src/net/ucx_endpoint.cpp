@@ -9,12 +9,6 @@
 namespace warpwire::detail::ucx {
 namespace {
 
-/// Of a request that has ended at once, or else `in_progress`.
-Status status_of(Request request) {
-  const auto value = reinterpret_cast<std::intptr_t>(request);
-  return value <= 0 && value >= static_cast<int>(Status::last) ? static_cast<Status>(value) : Status::in_progress;
-}
-
 struct Key : RemoteRegion {
   Key() = default;
   Key(const Key&) = delete;

@@ -22,7 +22,8 @@ fs::path file_of(const void* function) {
   return dladdr(function, &info) != 0 ? info.dli_fname : "";
 }
 
-/// A process can hold only one UCX, whose parts find each other by name. So the first that exists is the only one tried.
+/// A process can hold only one UCX, whose parts find each other by name. So the first that exists is the only one
+/// tried.
 std::string choose_file() {
   if (const auto prefix = setting("WARPWIRE_UCX")) return fs::path(*prefix) / "lib" / kName;
   // In a wheel this library lies in site-packages/warpwire/lib, and UCX's own wheel in site-packages/libucx.
@@ -72,7 +73,9 @@ class Loader {
     functions.ucp_get_version(&major, &minor, &release);
     if (major == kMajor && minor >= kLeastMinor) return;
     trouble = fmt::format("{} is version {}.{}.{}", functions.file, major, minor, release);
-    if (was_loaded) trouble += ", and this process has loaded it already, perhaps for MPI. Put the newer one first in LD_LIBRARY_PATH";
+    if (was_loaded)
+      trouble +=
+          ", and this process has loaded it already, perhaps for MPI. Put the newer one first in LD_LIBRARY_PATH";
   }
 };
 
@@ -90,7 +93,8 @@ const Library& library() {
 }
 
 void check(Status status, const char* call) {
-  if (status != Status::ok) throw Error(fmt::format("{} failed with \"{}\".", call, library().ucs_status_string(status)));
+  if (status != Status::ok)
+    throw Error(fmt::format("{} failed with \"{}\".", call, library().ucs_status_string(status)));
 }
 
 }  // namespace warpwire::detail::ucx

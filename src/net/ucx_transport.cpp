@@ -29,9 +29,7 @@ class UcxWorker : public Worker {
     return address;
   }
 
-  std::unique_ptr<Endpoint> connect(std::string_view address) override {
-    return ucx::connect(worker_.get(), address);
-  }
+  std::unique_ptr<Endpoint> connect(std::string_view address) override { return ucx::connect(worker_.get(), address); }
 
   bool progress() override { return ucx_.ucp_worker_progress(worker_.get()) != 0; }
 
@@ -88,8 +86,7 @@ class Settings {
 class UcxTransport : public Transport {
  public:
   UcxTransport(const TransportChoice& choice, const Card& card)
-      : card_(card.name),
-        memory_type_(choice.backend == "cuda" ? MemoryType::cuda : MemoryType::host) {
+      : card_(card.name), memory_type_(choice.backend == "cuda" ? MemoryType::cuda : MemoryType::host) {
     const Settings settings(choice, card);
     const ContextParameters parameters{.endpoints = static_cast<std::size_t>(choice.peers)};
     Handle context = nullptr;
@@ -133,7 +130,8 @@ std::unique_ptr<Transport> open_ucx(const TransportChoice& choice) {
   for (const Card& card : choice.cards) {
     // An RDMA card acknowledges a write before it is in memory, so a signal through another card could overtake it.
     if (card.rdma)
-      throw Unsupported(fmt::format("A rank can use several interfaces together, but only one RDMA card. Name {} alone.", card.name));
+      throw Unsupported(
+          fmt::format("A rank can use several interfaces together, but only one RDMA card. Name {} alone.", card.name));
     stripes.push_back(std::make_unique<ucx::UcxTransport>(choice, card));
   }
   return stripe_over(std::move(stripes));

@@ -72,8 +72,8 @@ void EnginePath::add_signals(int rank, const std::map<int, std::uint64_t>& amoun
   const ControlLayout layout{static_cast<std::size_t>(comm_.size())};
   for (const auto& [slot, amount] : amounts) {
     const std::uint64_t total = totals_[{rank, slot}] += amount;
-    stores.push_back(
-        {comm_.control().address_of(rank) + layout.signal(comm_.rank(), slot, ControlLayout::kStored), total, sizeof total});
+    stores.push_back({comm_.control().address_of(rank) + layout.signal(comm_.rank(), slot, ControlLayout::kStored),
+                      total, sizeof total});
   }
 }
 

@@ -70,7 +70,9 @@ void Link::hear(const Note& answer) {
     return;
   }
   if (const std::string& own = comm_.network().medium(); answer.medium != own) {
-    throw InvalidArgument(fmt::format("The ranks disagree: rank {} uses {}, and rank {} uses {}. See to their `devices`.", comm_.rank(), own, peer_, answer.medium));
+    throw InvalidArgument(
+        fmt::format("The ranks disagree: rank {} uses {}, and rank {} uses {}. See to their `devices`.", comm_.rank(),
+                    own, peer_, answer.medium));
   }
   if (!endpoint_) endpoint_ = worker_.connect(answer.worker);
   found->second = {endpoint_->open(answer.text), answer.base, {}};
@@ -127,7 +129,8 @@ const Link::PeerWindow* Link::window_of(const Step& step) {
   const auto [entry, is_new] = windows_.try_emplace(step.window);
   if (is_new) comm_.network().ask(peer_, step.window);
   if (const auto& refusal = entry->second.refusal) {
-    throw PeerError(fmt::format("Rank {} cannot reach a window of rank {}: {}", comm_.rank(), peer_, *refusal), {peer_});
+    throw PeerError(fmt::format("Rank {} cannot reach a window of rank {}: {}", comm_.rank(), peer_, *refusal),
+                    {peer_});
   }
   return entry->second.region ? &entry->second : nullptr;
 }

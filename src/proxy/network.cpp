@@ -62,7 +62,8 @@ void Network::open() {
   std::vector<std::unique_ptr<Worker>> workers(shares_.size());
   for (auto& worker : workers) worker = transport_->create_worker();
   for (const Card& card : choice.cards) cards_ += (cards_.empty() ? "" : "+") + card.name;
-  medium_ = choice.cards.front().rdma ? "an RDMA card" : fmt::format("TCP over {} of its interfaces", choice.cards.size());
+  medium_ =
+      choice.cards.front().rdma ? "an RDMA card" : fmt::format("TCP over {} of its interfaces", choice.cards.size());
   for (std::size_t share = 0; share < shares_.size(); ++share) shares_[share].give(std::move(workers[share]));
   is_open_ = true;
 }

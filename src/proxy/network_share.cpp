@@ -62,7 +62,8 @@ void NetworkShare::answer(int peer, std::uint64_t window) {
     const auto memory = comm_.windows().with_serial(window);
     if (!memory) throw InvalidArgument("It was closed there before its first use over the network.");
     const std::string key = network.region_of(*memory)->key();
-    note = {Note::Kind::grant, window, reinterpret_cast<std::uintptr_t>(memory->local()), network.medium(), worker().address(), key};
+    note = {Note::Kind::grant,  window, reinterpret_cast<std::uintptr_t>(memory->local()), network.medium(),
+            worker().address(), key};
     if (peer != comm_.rank()) network.exposures()->lend(window, peer);
   } catch (const Error& error) {
     note.text = error.what();

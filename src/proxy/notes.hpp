@@ -11,8 +11,12 @@ struct Note {
 
   static Note decode(std::string_view bytes) {
     Reader reader(bytes);
-    return {reader.integer<Kind>(), reader.integer<std::uint64_t>(), reader.integer<std::uint64_t>(), reader.text(),
-            reader.text(), reader.text()};
+    return {reader.integer<Kind>(),
+            reader.integer<std::uint64_t>(),
+            reader.integer<std::uint64_t>(),
+            reader.text(),
+            reader.text(),
+            reader.text()};
   }
 
   std::string encode() const {

@@ -114,9 +114,36 @@ TEST(BenchChannel, AWrongCallGivesTheValues) {
     EXPECT_EQ(outcome.status, 2) << flag;
     expect_mentions(outcome.err, {phrase});
   }
-  const Outcome network = run_warpwire({"bench", "get", "--backend=cpu", "--threads", "-t", "ibgda"});
-  EXPECT_EQ(network.status, 1);
-  expect_mentions(network.err, {"Path::copy_engine"});
+}
+
+TEST(BenchNetwork, EachBenchmarkIsExactBetweenNodesAndTransfersWithinOne) {
+  const std::vector<std::vector<std::string>> calls{
+      {"put", "-t", "ibgda", "-e1K", "-C", "signal"},
+      {"get", "--nodes=2", "-e1K"},
+      {"barrier", "--nodes=2", "--ranks=4", "-n20"},
+      {"all-reduce", "--nodes=2", "--ranks=4", "-b1K", "-e256K", "-f256", "-n2"},
+      {"moe", "--nodes=2", "--ranks=4", "--hidden=256", "--tokens=9", "--layout=experts", "--quantize", "--halves"}};
+  for (std::vector<std::string> call : calls) {
+    call.insert(call.begin(), "bench");
+    call.insert(call.end(), {"--backend=cpu", "--json"});
+    const Outcome outcome = run_warpwire(call);
+    ASSERT_EQ(outcome.status, 0) << call[1] << ": " << outcome.err;
+    const auto report = nlohmann::json::parse(outcome.out);
+    EXPECT_EQ(report.value("path", "network"), "network");
+    EXPECT_EQ(report.at("results").back().at("verified"), true);
+  }
+}
+
+TEST(BenchNetwork, WithoutUcxOnlyTheNetworkPathIsRefused) {
+  const auto run = [](const char* flag) {
+    return Process({WW_PROGRAM_PATH, "bench", "put", "--backend=cpu", "--threads", "-e8", flag},
+                   {"WARPWIRE_UCX=/nowhere"})
+        .wait();
+  };
+  EXPECT_EQ(run("--nodes=1").status, 0);
+  const Outcome refused = run("--nodes=2");
+  EXPECT_EQ(refused.status, 1);
+  expect_mentions(refused.err, {"needs UCX 1.22", "/nowhere/lib/libucp.so.0", "conda-forge"});
 }
 
 TEST(BenchCollective, EachIsExactAtEachSize) {

@@ -39,7 +39,6 @@ def test_data_is_there_when_its_signal_is(ranks, path):
         ({"src": np.zeros(8, np.uint8)}, ww.InvalidArgument, "Use a view"),
         ({"window": None}, ww.InvalidArgument, "must be a Window"),
         ({"path": "sdma"}, ww.InvalidArgument, "path='sdma'"),
-        ({"path": "network"}, ww.Unsupported, "direct and copy-engine"),
         ({"signal": 256}, ww.InvalidArgument, "slot 256"),
     ],
 )

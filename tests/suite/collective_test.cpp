@@ -5,6 +5,7 @@ namespace warpwire::test {
 namespace {
 
 std::vector<Path> paths_of(Op op) {
+  if (under_test().spans_nodes) return {Path::automatic};
   if (op == Op::all_gather || op == Op::all_to_all) return {Path::direct, Path::copy_engine};
   return {Path::direct};
 }
@@ -17,7 +18,7 @@ RankOptions with_one_block() {
   return {.customise = [](detail::CommSetup& setup) { setup.inherited.on_device = 1000; }};
 }
 
-TEST(Collective, AnySizeAndAlignmentIsExactOnBothPaths) {
+TEST(Collective, AnySizeAndAlignmentIsExactOnEachPath) {
   for (const int ranks : {1, 2, 3, 8}) {
     on_ranks(ranks, [&](Communicator& comm) {
       const std::size_t large = under_test().is_gpu() || ranks != 8 ? 600'001 / ranks : 20'000;
@@ -69,6 +70,7 @@ TEST(Collective, ArraysLargerThanTheStagingGoInStepsInPlaceOrNot) {
 }
 
 TEST(Collective, AnArrayInAWindowIsNotCopied) {
+  WW_SKIP_ACROSS_NODES("There it is.");
   on_ranks(2, [](Communicator& comm) {
     const detail::WindowMemory& workspace = detail::state_of(comm)->collectives().workspace();
     const auto bytes_written = [&] {
@@ -103,6 +105,7 @@ TEST(Collective, RanksMayKeepTheirArraysInDifferentPlaces) {
 }
 
 TEST(Collective, ARangeThatIsRegisteredInsideAWindowIsOnePlace) {
+  WW_SKIP_ACROSS_NODES("It needs copy engines.");
   on_ranks(2, [](Communicator& comm) {
     constexpr std::size_t kBytes = 4096;
     const Window whole = comm.allocate(2 * kBytes);
@@ -146,10 +149,11 @@ TEST(Collective, TheFirstCallMayBeCapturedAndGraphsMixWithEagerCalls) {
   on_ranks(3, [](Communicator& comm) {
     const std::size_t large = pulled_count(1);
     CollectiveRig rig(comm, 3 * large);
-    const std::vector<CollectiveCase> tests{{.op = Op::all_reduce, .count = 10},
-                                            {.op = Op::all_reduce, .count = large, .in_window = true},
-                                            {.op = Op::all_to_all, .count = large},
-                                            {.op = Op::all_gather, .count = large, .path = Path::copy_engine}};
+    const std::vector<CollectiveCase> tests{
+        {.op = Op::all_reduce, .count = 10},
+        {.op = Op::all_reduce, .count = large, .in_window = true},
+        {.op = Op::all_to_all, .count = large},
+        {.op = Op::all_gather, .count = large, .path = paths_of(Op::all_gather).back()}};
     std::vector<detail::Graph> graphs;
     graphs.reserve(tests.size());
     for (const auto& test : tests) graphs.push_back(backend_of(comm).capture(comm.stream(), [&] { rig.call(test); }));
@@ -181,6 +185,7 @@ TEST(Collective, AGraphOutlivesTheWindowThatItsArrayWasRegisteredIn) {
 }
 
 TEST(Collective, AWordFromBillionsOfCallsAgoIsNotTakenForANewOne) {
+  WW_SKIP_ACROSS_NODES("No word is pushed there.");
   on_ranks(
       2,
       [](Communicator& comm) {
@@ -220,6 +225,7 @@ TEST(Collective, RanksThatDisagreeGetBothCalls) {
   expect_disagreement({Op::all_reduce, 0}, {Op::all_reduce, 4}, {"of 0 bytes", "of 8 bytes"});
   expect_disagreement({Op::all_reduce, 4}, {Op::all_reduce, 4, Dtype::f16}, {"of bf16", "of f16"});
   expect_disagreement({Op::all_gather, 1'000'000}, {Op::all_to_all, 500'000}, {"all_gather", "all_to_all"});
+  if (under_test().spans_nodes) return;
   const CollectiveCase by_engine{.op = Op::all_gather, .count = 8, .path = Path::copy_engine};
   expect_disagreement({Op::all_gather, 8}, by_engine, {"on copy engines"});
   expect_disagreement(by_engine, {.op = Op::all_gather, .count = 8, .path = Path::copy_engine, .in_window = true},
@@ -227,8 +233,9 @@ TEST(Collective, RanksThatDisagreeGetBothCalls) {
 }
 
 TEST(Collective, ARankThatNeverCallsIsNamed) {
-  for (const CollectiveCase& test : {CollectiveCase{Op::all_reduce, 4}, CollectiveCase{Op::all_reduce, 500'000},
-                                     CollectiveCase{.op = Op::all_to_all, .count = 8, .path = Path::copy_engine}}) {
+  for (const CollectiveCase& test :
+       {CollectiveCase{Op::all_reduce, 4}, CollectiveCase{Op::all_reduce, 500'000},
+        CollectiveCase{.op = Op::all_to_all, .count = 8, .path = paths_of(Op::all_to_all).back()}}) {
     on_ranks(2,
              [&](Communicator& comm) {
                CollectiveRig rig(comm, 1'000'000);
@@ -261,7 +268,7 @@ TEST(Collective, BadArgumentsAreRefusedAndThePeerIsTold) {
   expect_refusal(
       static_cast<Unsupported*>(nullptr),
       [](auto& comm, auto* data) { comm.all_reduce(data, data, 8, Dtype::f32, {.path = Path::copy_engine}); },
-      {"all_reduce", "direct path"});
+      {"all_reduce", under_test().spans_nodes ? "network path" : "direct path"});
 }
 
 TEST(Collective, MoreRanksThanAWarpHasLanesTakePart) {

@@ -33,6 +33,7 @@ TEST(DeviceApi, ABulkMoverWorksWithAnyAmountOfStaging) {
 }
 
 TEST(DeviceApi, ASignalIsNeverSeenBeforeTheGroupsWrites) {
+  WW_SKIP_ACROSS_NODES("It stores to its peers.");
   for (const GroupKind group : kGroups) {
     on_ranks(3, [&](Communicator& comm) {
       Kernels kernels(comm);
@@ -45,6 +46,7 @@ TEST(DeviceApi, ASignalIsNeverSeenBeforeTheGroupsWrites) {
 }
 
 TEST(DeviceApi, BlocksMeetOnBarrierSlotsOfTheirOwn) {
+  WW_SKIP_ACROSS_NODES("It loads from its peers.");
   for (const GroupKind group : kGroups) {
     on_ranks(5, [&](Communicator& comm) {
       Kernels kernels(comm);

@@ -65,7 +65,8 @@ TEST(MoeFailure, ARankThatNeverCallsIsNamedAndTheDeviceStaysUsable) {
     if (comm.rank() != 2) {
       const double seconds = seconds_taken([&] {
         expect_peer_error([&] { round_trip(rig, 3); }, {2},
-                          {"dispatch #1", "rank 2 did not arrive within", "expected epoch 1, saw 0"});
+                          {"dispatch #1", "rank 2 did not arrive within",
+                           under_test().spans_nodes ? "saw 0" : "expected epoch 1, saw 0"});
       });
       EXPECT_GT(seconds, under_test().seconds(0.1));
       EXPECT_LT(seconds, under_test().seconds(2));
@@ -176,7 +177,7 @@ TEST(MoeFailure, AnExchangeThatDoesNotFitGivesTheBytes) {
   const MoeOptions huge{.num_experts = 8, .top_k = 2, .hidden = 1 << 20, .max_tokens = 1 << 20};
   on_ranks(2, [&](Communicator& comm) {
     expect_error<OutOfMemory>([&] { MoeExchange(comm, huge); },
-                              {std::to_string(MoeExchange::bytes_needed(2, huge)) + " bytes are needed", "free"});
+                              {std::to_string(bytes_needed(comm, huge)) + " bytes are needed", "free"});
     MoeRig(comm, kOptions).round(Batch(kOptions, {3, 4}, 1));
   });
 }

@@ -63,6 +63,7 @@ TEST(MoeHalves, BuffersOnTwoStreamsNeedNoOrder) {
 
 // The late rank goes on only once the others have finished the work between their halves.
 TEST(MoeHalves, WorkBetweenTheHalvesRunsWhileAPeerIsLate) {
+  WW_SKIP_ACROSS_NODES("A receive half forwards, so the others need it. See MoeNodes.");
   const Batch batch = batch_of(1);
   on_ranks(3, [&](Communicator& comm) {
     MoeRig rig(comm, kOptions, {.in_output = false, .weighted = true, .biases = 2});
@@ -138,6 +139,7 @@ TEST(MoeHalves, HalvesOutOfTurnAreRefused) {
 }
 
 TEST(MoeCounters, CountEachTokenOnceForARankAndShowTheSlowOne) {
+  WW_SKIP_ACROSS_NODES("See MoeNodes.");
   for (const Layout layout : {Layout::tokens, Layout::experts}) {
     const MoeOptions options{.num_experts = 9,
                              .top_k = 5,

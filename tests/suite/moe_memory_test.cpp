@@ -21,7 +21,7 @@ MoeOptions in(const Window& window, MoeOptions options) {
 }
 
 Window window_for(Communicator& comm, const MoeOptions& largest = kPrefill) {
-  return comm.allocate(MoeExchange::bytes_needed(comm.size(), largest));
+  return comm.allocate(bytes_needed(comm, largest));
 }
 
 TEST(MoeMemory, DecodePrefillAndADraftLayerShareOneWindow) {
@@ -74,7 +74,7 @@ TEST(MoeMemory, AWindowThatWillNotDoIsRefusedAndNothingIsLost) {
   on_ranks(2, [&](Communicator& comm) {
     const Window small = comm.allocate(4096);
     expect_error<InvalidArgument>([&] { MoeExchange(comm, in(small, kDecode)); },
-                                  {"4096 bytes", std::to_string(MoeExchange::bytes_needed(2, kDecode))});
+                                  {"4096 bytes", std::to_string(bytes_needed(comm, kDecode))});
     Communicator other = comm.split(0);
     const Window foreign = window_for(other, kDecode);
     expect_error<InvalidArgument>([&] { MoeExchange(comm, in(foreign, kDecode)); }, {"another communicator"});

@@ -1,6 +1,8 @@
 // Ranks as processes. Each test starts itself again, once for each rank.
 #include "support/process.hpp"
 
+#include <unistd.h>
+
 #include <csignal>
 
 #include "bootstrap/environment.hpp"
@@ -14,11 +16,12 @@ const MoeOptions kOptions{.num_experts = 10, .top_k = 3, .hidden = 200, .max_tok
 
 /// `statuses` is how each process must end.
 void on_processes(const std::vector<int>& statuses, const std::function<void(Communicator&)>& body,
-                  int ranks_in_each = 1) {
+                  int ranks_in_each = 1, const RankOptions& options = {}) {
   if (is_rank_process()) {
     const detail::JobPlace place = detail::place_from_environment();
     const auto run_rank = [&](int index) {
-      Communicator comm = connect(place.invitation, place.rank * ranks_in_each + index, place.size * ranks_in_each);
+      Communicator comm =
+          connect(place.invitation, place.rank * ranks_in_each + index, place.size * ranks_in_each, options);
       body(comm);
     };
     return ranks_in_each == 1 ? run_rank(0) : in_threads(ranks_in_each, run_rank);
@@ -31,6 +34,7 @@ void on_processes(const std::vector<int>& statuses, const std::function<void(Com
 }
 
 TEST(Processes, ExchangeAndShareRegisteredMemory) {
+  WW_SKIP_ACROSS_NODES("It loads from its peers.");
   on_processes({0, 0, 0}, [](Communicator& comm) {
     MoeRig rig(comm, kOptions);
     for (int round = 0; round < 3; ++round) rig.round(Batch(kOptions, {16, round, 9}, round));
@@ -45,7 +49,10 @@ TEST(Processes, ExchangeAndShareRegisteredMemory) {
   });
 }
 
-TEST(Processes, SeveralThreadsInEachGatherOnBothPaths) { on_processes({0, 0}, expect_all_gathers_to_work, 3); }
+TEST(Processes, SeveralThreadsInEachGatherOnBothPaths) {
+  WW_SKIP_ACROSS_NODES("It needs copy engines.");
+  on_processes({0, 0}, expect_all_gathers_to_work, 3);
+}
 
 TEST(Processes, ARankKilledInsideDispatchIsNamedAtOnce) {
   on_processes({0, 0, -SIGKILL, 0}, [](Communicator& comm) {
@@ -65,6 +72,31 @@ TEST(Processes, ARankKilledInsideDispatchIsNamedAtOnce) {
   });
 }
 
+TEST(Processes, AStoppedPeerIsNamedByTheDeadlineOfAPutToIt) {
+  if (under_test().shuffled) GTEST_SKIP() << "The model joins only threads.";
+  const ScopedNodes nodes({0, 1});
+  const auto body = [](Communicator& comm) {
+    const Window window = comm.allocate(64);
+    const int peer = 1 - comm.rank();
+    upload<int>(comm, window.view().data(), {getpid()});
+    comm.put(window, peer, window.view().data(), 4, {.offset = 8, .signal = 0});
+    comm.wait_signal(peer, 0, 1);
+    const int other_process = download<int>(comm, window.view().data() + 8, 1)[0];
+    comm.barrier();
+    if (comm.rank() == 1) return sleep_seconds(under_test().seconds(1));
+    kill(other_process, SIGSTOP);
+    sleep_seconds(0.05);
+    const double seconds = seconds_taken([&] {
+      expect_peer_error([&] { comm.put(window, 1, window.view().data(), 8), comm.synchronize(); }, {1},
+                        {"Rank 0 cannot reach rank 1 over", "did not answer within"});
+      comm.close();
+    });
+    EXPECT_LT(seconds, under_test().seconds(1.5));
+    kill(other_process, SIGCONT);
+  };
+  on_processes({0, 0}, body, 1, {.timeout = under_test().seconds(1)});
+}
+
 TEST(Processes, ExitWithNothingClosedWaitsForNobody) {
   on_processes({0, 0}, [](Communicator& comm) {
     MoeRig rig(comm, kOptions);
@@ -74,9 +106,9 @@ TEST(Processes, ExitWithNothingClosedWaitsForNobody) {
     comm.barrier();
     if (comm.rank() == 1) {
       expect_peer_error([&] { comm.barrier(); }, {0}, {"rank 0 closed or died"});
-      Bytes theirs(64);
-      backend_of(comm).copy(theirs.data(), window.view(0).data(), 64, comm.stream());
-      EXPECT_TRUE(same(theirs, Bytes(64, 1)));
+      if (!under_test().spans_nodes) {
+        EXPECT_TRUE(same(peek<std::uint8_t>(comm, window.view(0).data(), 64), Bytes(64, 1)));
+      }
     }
     std::exit(::testing::Test::HasFailure() ? 1 : 0);
   });

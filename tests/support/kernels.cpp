@@ -123,6 +123,66 @@ WW_PROGRAM_KERNEL void barrier_rounds(Arguments a) {
   });
 }
 
+/// The same with no load or store between ranks: each puts its stamp to all members.
+WW_PROGRAM_KERNEL void barrier_rounds_by_channel(Arguments a) {
+  const DeviceComm comm(a.comm);
+  const DeviceWindow window(a.window);
+  const int slot = Block{}.index();
+  const auto place_of = [&](int rank) { return sizeof(std::uint32_t) * (slot * comm.size() + rank); };
+  in_group(a.group, [&](auto group) {
+    for (int round = 0; round < a.rounds; ++round) {
+      for (int i = 0; i < comm.size(a.team); ++i) {
+        const Channel channel = comm.channel(comm.member(a.team, i), Path::automatic, 1);
+        channel.put_value(group, window.slice(place_of(comm.rank()), 4), stamp(comm.rank(), round, slot));
+      }
+      for (int i = 0; i < comm.size(a.team); ++i) comm.flush(group, comm.member(a.team, i));
+      if (!comm.barrier(group, a.team, slot)) return;
+      for (int i = group.rank(); i < comm.size(a.team); i += group.size()) {
+        const int peer = comm.member(a.team, i);
+        add_to_report(a, *window.local<std::uint32_t>(place_of(peer)) != stamp(peer, round, slot));
+      }
+      if (!comm.wait(group, comm.arrive(group, a.team, slot))) return;
+    }
+  });
+}
+
+/// Rank 0 puts `bytes` with a signal, and rank 1 reports each round in which the signal came before their last word.
+WW_PROGRAM_KERNEL void race_the_signal(Arguments a) {
+  constexpr std::size_t kPiece = 32 << 10;
+  const DeviceComm comm(a.comm);
+  const DeviceWindow window(a.window);
+  const Thread thread;
+  const Channel channel = comm.channel(1 - comm.rank(), Path::network);
+  auto* last = window.local<std::uint64_t>(a.bytes - 8);
+  for (std::uint64_t round = 1; Block{}.rank() == 0 && round <= static_cast<std::uint64_t>(a.rounds); ++round) {
+    if (comm.rank() == 0) {
+      *last = round;
+      // Two links take transfers in turn, so nearly all bytes go on one, and the signal on the other.
+      for (std::size_t at = 0; at < a.bytes; at += kPiece) {
+        channel.put(thread, window.slice(at, 8), window.slice(at, 8));
+        channel.put(thread, window.slice(at + 8, kPiece - 8), window.slice(at + 8, kPiece - 8));
+      }
+      channel.signal(thread, {0});
+      if (!channel.flush(thread) || !comm.wait_signal(thread, 1, {0}, round)) return;
+    } else {
+      if (!comm.wait_signal(thread, 0, {0}, round)) return;
+      add_to_report(a, target::load_relaxed<Scope::system>(last) != round);
+      comm.signal(thread, 0, {0});
+    }
+  }
+}
+
+/// Posts `value` as an epoch to the peer's mailbox at the window's start, behind a put of `bytes` to its second half,
+/// and waits for the same from the peer. Reports the message.
+WW_PROGRAM_KERNEL void post_behind_a_put(Arguments a) {
+  const DeviceComm comm(a.comm);
+  const DeviceWindow window(a.window);
+  const Channel channel = comm.channel(a.peer, a.path);
+  channel.put(Block{}, window.slice(8 + a.bytes, a.bytes), window.slice(8, a.bytes));
+  channel.post(Block{}, window.slice(0, 8), a.value, 100 + comm.rank());
+  if (Block{}.rank() == 0) *a.report = comm.wait_post(*window.local<Mailbox>(), a.peer, a.value, {"test"}).message;
+}
+
 WW_PROGRAM_KERNEL void barrier_once(Arguments a) { DeviceComm(a.comm).barrier(Block{}, a.team, a.slot); }
 
 WW_PROGRAM_KERNEL void signal_once(Arguments a) { DeviceComm(a.comm).signal(Block{}, a.peer, Signal{a.slot}, a.value); }
@@ -181,6 +241,7 @@ WW_PROGRAM_KERNEL void group_calls(Arguments a) {
 }
 
 WW_PROGRAM(WW_ENTRY(delay), WW_ENTRY(fill), WW_ENTRY(copy), WW_ENTRY(bulk_copy), WW_ENTRY(compare), WW_ENTRY(put),
-           WW_ENTRY(signal_ring), WW_ENTRY(barrier_rounds), WW_ENTRY(barrier_once), WW_ENTRY(signal_once),
+           WW_ENTRY(signal_ring), WW_ENTRY(barrier_rounds), WW_ENTRY(barrier_rounds_by_channel),
+           WW_ENTRY(race_the_signal), WW_ENTRY(post_behind_a_put), WW_ENTRY(barrier_once), WW_ENTRY(signal_once),
            WW_ENTRY(wait_once), WW_ENTRY(post_and_wait), WW_ENTRY(describe_team), WW_ENTRY(group_calls),
            WW_ENTRY(channel_steps), WW_ENTRY(channel_flood), WW_ENTRY(channel_amid_a_crowd), WW_ENTRY(read_count))

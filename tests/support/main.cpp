@@ -3,6 +3,7 @@
 // --rank-per-process  for the Moe* and DeviceApi tests: see target.hpp
 // --nodes=N      deals the ranks of each test into so many pretended nodes, in runs that may differ by one
 // --nodes-in-turn=N   the same, but rank by rank. With --rank-per-process the nodes may be real
+// --links=A+B    the two interfaces of the test of the fence
 // --shuffled     see target.hpp
 // --routing=FILE a router log to replay
 // --optional     exit with 77, for "skipped", if the target is missing; otherwise that is a failure
@@ -28,6 +29,8 @@ int main(int argc, char** argv) {
       under_test().node_of = [nodes, in_runs = argument.starts_with("--nodes=")](int rank, int size) {
         return in_runs ? rank * std::min(nodes, size) / size : rank % nodes;
       };
+    } else if (argument.starts_with("--links=")) {
+      under_test().links = argument.substr(argument.find('=') + 1);
     } else if (argument == "--shuffled") {
       under_test().shuffled = true;
     } else if (argument == "--slow") {

@@ -76,6 +76,10 @@ void check_rounds(const MoeOptions& options, const std::vector<std::vector<int>>
 void check_graphs(const MoeOptions& options, const std::vector<std::vector<int>>& token_counts, Manner manner,
                   const std::function<Router(int)>& router_of = {});
 
+inline std::size_t bytes_needed(const Communicator& comm, const MoeOptions& options) {
+  return MoeExchange::bytes_needed_across(detail::state_of(comm)->membership().node_sizes(), options);
+}
+
 /// Reads what the library's own copy would refuse to, after an error.
 template <class T = std::int32_t>
 std::vector<T> peek(Communicator& comm, const void* data, std::size_t count) {

@@ -8,7 +8,8 @@ namespace {
 
 /// All processes, under --rank-per-process.
 Communicator& everyone() {
-  static Communicator comm = Communicator::from_env({.backend = "cpu", .timeout = 600, .network = {.connections = Connections::none}});
+  static Communicator comm =
+      Communicator::from_env({.backend = "cpu", .timeout = 600, .network = {.connections = Connections::none}});
   return comm;
 }
 

@@ -267,7 +267,8 @@ Bytes Batch::sums(int rank, bool weighted, int biases) const {
       std::set<std::int64_t> distinct;
       for (int index = token * options_.top_k; index < (token + 1) * options_.top_k; ++index) {
         const auto id = static_cast<int>(ids_[rank][index]);
-        if (id >= 0 && (weighted || distinct.insert(id).second)) add_result(id, owner(id), weighted ? all_factors[index] : 1);
+        if (id >= 0 && (weighted || distinct.insert(id).second))
+          add_result(id, owner(id), weighted ? all_factors[index] : 1);
       }
     }
     Floats sums(options_.hidden);

@@ -4,8 +4,12 @@
 #include <atomic>
 #include <cstring>
 #include <deque>
+#include <mutex>
 #include <random>
 #include <set>
+#include <shared_mutex>
+
+#include "base/system.hpp"
 
 namespace warpwire::test {
 namespace {
@@ -16,9 +20,43 @@ using detail::RemoteRegion;
 using detail::Transport;
 using detail::Worker;
 
-/// An address means the same on all ranks.
-struct AnyRegion : Region {
-  std::string key() const override { return {}; }
+/// What comes for a region that has been destroyed is lost, as a card would refuse it.
+struct Door {
+  std::shared_mutex mutex;
+  bool open = true;
+};
+
+/// Its key is the address of its door, as addresses mean the same on all ranks.
+class OwnRegion : public Region {
+ public:
+  OwnRegion() = default;
+  OwnRegion(const OwnRegion&) = delete;
+  OwnRegion& operator=(const OwnRegion&) = delete;
+  ~OwnRegion() override {
+    const std::lock_guard lock(door_->mutex);
+    door_->open = false;
+  }
+
+  std::string key() const override { return std::to_string(reinterpret_cast<std::uintptr_t>(door_)); }
+
+ private:
+  static Door* new_door() {
+    struct Doors {
+      std::mutex mutex;
+      std::deque<Door> all;
+    };
+    auto& doors = detail::immortal<Doors>();
+    const std::lock_guard lock(doors.mutex);
+    return &doors.all.emplace_back();
+  }
+
+  Door* door_ = new_door();
+};
+
+struct PeersRegion : RemoteRegion {
+  explicit PeersRegion(std::string_view key) : door(reinterpret_cast<Door*>(std::stoull(std::string(key)))) {}
+
+  Door* door;
 };
 
 class ShuffledEndpoint : public Endpoint {
@@ -28,12 +66,16 @@ class ShuffledEndpoint : public Endpoint {
   ShuffledEndpoint& operator=(const ShuffledEndpoint&) = delete;
   ~ShuffledEndpoint() override { all_.erase(this); }
 
-  std::unique_ptr<RemoteRegion> open(std::string_view /*key*/) override { return std::make_unique<RemoteRegion>(); }
+  std::unique_ptr<RemoteRegion> open(std::string_view key) override { return std::make_unique<PeersRegion>(key); }
 
-  void put(const Transfer& t) override { add({Kind::put, reinterpret_cast<std::byte*>(t.remote), t.local, t.bytes}); }
-  void get(const Transfer& t) override { add({Kind::get, t.local, reinterpret_cast<std::byte*>(t.remote), t.bytes}); }
-  void store(const void* value, const RemoteRegion& /*region*/, std::uint64_t remote, std::size_t bytes) override {
-    add({Kind::store, reinterpret_cast<std::byte*>(remote), value, bytes});
+  void put(const Transfer& t) override {
+    add(t.remote_region, {Kind::put, reinterpret_cast<std::byte*>(t.remote), t.local, t.bytes});
+  }
+  void get(const Transfer& t) override {
+    add(t.remote_region, {Kind::get, t.local, reinterpret_cast<std::byte*>(t.remote), t.bytes});
+  }
+  void store(const void* value, const RemoteRegion& region, std::uint64_t remote, std::size_t bytes) override {
+    add(region, {Kind::store, reinterpret_cast<std::byte*>(remote), value, bytes});
   }
 
   void fence() override { ++fences_; }
@@ -47,8 +89,11 @@ class ShuffledEndpoint : public Endpoint {
   void perhaps_deliver_one(std::minstd_rand& random) {
     if (under_way_.empty() || random() % 4 == 0) return;
     constexpr std::size_t kReach = 64;
-    const auto chosen = under_way_.begin() + static_cast<std::ptrdiff_t>(random() % std::min(kReach, under_way_.size()));
-    const auto holds_back = [&](const Operation& other) { return other.kind != Kind::get && other.fences < chosen->fences; };
+    const auto chosen =
+        under_way_.begin() + static_cast<std::ptrdiff_t>(random() % std::min(kReach, under_way_.size()));
+    const auto holds_back = [&](const Operation& other) {
+      return other.kind != Kind::get && other.fences < chosen->fences;
+    };
     const auto blocker = std::find_if(under_way_.begin(), chosen, holds_back);
     deliver(*blocker);
     under_way_.erase(blocker);
@@ -62,11 +107,13 @@ class ShuffledEndpoint : public Endpoint {
     std::byte* to;
     const void* from;
     std::size_t bytes;
+    Door* door = nullptr;
     std::uint64_t number = 0;
     std::uint64_t fences = 0;  ///< Before it.
   };
 
-  void add(Operation operation) {
+  void add(const RemoteRegion& region, Operation operation) {
+    operation.door = static_cast<const PeersRegion&>(region).door;
     operation.number = added_++;
     operation.fences = fences_;
     under_way_.push_back(operation);
@@ -80,6 +127,8 @@ class ShuffledEndpoint : public Endpoint {
   }
 
   static void deliver(const Operation& operation) {
+    const std::shared_lock lock(operation.door->mutex);
+    if (!operation.door->open) return;
     if (operation.kind != Kind::store) return void(std::memcpy(operation.to, operation.from, operation.bytes));
     operation.bytes == 4 ? store_word<std::uint32_t>(operation) : store_word<std::uint64_t>(operation);
   }
@@ -116,7 +165,7 @@ class ShuffledWorker : public Worker {
 struct ShuffledNetwork : Transport {
   std::unique_ptr<Worker> create_worker() override { return std::make_unique<ShuffledWorker>(); }
   std::unique_ptr<Region> expose(std::byte* /*data*/, std::size_t /*bytes*/) override {
-    return std::make_unique<AnyRegion>();
+    return std::make_unique<OwnRegion>();
   }
 };
 

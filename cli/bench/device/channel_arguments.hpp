@@ -11,7 +11,7 @@ enum class Callers { thread, warp, block };
 /// What the flags say of how transfers are made.
 struct Manner {
   Primitive primitive = Primitive::put;
-  Path path = Path::direct;
+  Path path = Path::automatic;
   Callers callers = Callers::block;
   bool by_signal = false;  ///< Whether a signal tells that a transfer is complete. If not, a flush does.
   bool one_commit = false;

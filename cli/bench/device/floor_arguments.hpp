@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "warpwire/detail/handles.hpp"
+
 namespace warpwire::bench {
 
 inline constexpr std::size_t kLineBytes = 128;
@@ -22,6 +24,20 @@ struct FloorArguments {
   std::uint32_t piece_bytes;
   std::uint32_t staging_bytes;
   std::uint64_t per_piece;  ///< 2^40 / pieces, rounded up, to divide by multiplying.
+};
+
+struct FloorPut {
+  int peer;
+  std::size_t to;
+  std::size_t bytes;
+};
+
+/// The floor between nodes: all puts are posted, from the window's start, and then all flushed.
+struct NetworkFloorArguments {
+  detail::CommHandle comm;
+  detail::WindowHandle window;
+  const FloorPut* puts;
+  int count;
 };
 
 }  // namespace warpwire::bench

@@ -12,15 +12,21 @@ using namespace warpwire::bench;
 
 namespace {
 
-WW_DEVICE std::uint16_t expected_bf16(const std::uint32_t* keys, int key_count, std::uint32_t index, bool weighted) {
-  float sum = 0;
-  for (int i = 0; i < key_count && keys[i] != 0; ++i) {
-    sum += (weighted ? pattern_factor(keys[i]) : 1) * target::widen(Bfloat16{pattern_bf16(keys[i], index)});
-  }
-  const std::uint32_t bits = target::bits_of(sum);
+WW_DEVICE std::uint16_t rounded_to_bf16(float value) {
+  const std::uint32_t bits = target::bits_of(value);
   const std::uint32_t rest = bits & 0xffff;
   const bool up = rest > 0x8000 || (rest == 0x8000 && (bits & 0x10000) != 0);
   return static_cast<std::uint16_t>((bits >> 16) + (up ? 1 : 0));
+}
+
+WW_DEVICE std::uint16_t expected_bf16(const std::uint32_t* keys, int key_count, std::uint32_t index, bool weighted) {
+  float of_earlier_nodes = 0;
+  float sum = 0;
+  for (int i = 0; i < key_count && keys[i] != 0; ++i) {
+    if (starts_node(keys[i])) of_earlier_nodes += target::widen(Bfloat16{rounded_to_bf16(sum)}), sum = 0;
+    sum += (weighted ? pattern_factor(keys[i]) : 1) * target::widen(Bfloat16{pattern_bf16(keys[i] | 1, index)});
+  }
+  return rounded_to_bf16(of_earlier_nodes + target::widen(Bfloat16{rounded_to_bf16(sum)}));
 }
 
 /// As a bf16, which holds it exactly.
@@ -104,6 +110,16 @@ WW_PROGRAM_KERNEL void rounds_by_thread(WW_IN_PLACE ChannelArguments arguments) 
 WW_PROGRAM_KERNEL void rounds_by_warp(WW_IN_PLACE ChannelArguments arguments) { Rounds<Warp>(arguments).run(); }
 WW_PROGRAM_KERNEL void rounds_by_block(WW_IN_PLACE ChannelArguments arguments) { Rounds<Block>(arguments).run(); }
 
+WW_PROGRAM_KERNEL void put_all(NetworkFloorArguments floor) {
+  const DeviceComm comm(floor.comm);
+  const DeviceWindow window(floor.window);
+  for_each(Block{}, floor.count, [&](int i) {
+    const auto [peer, to, bytes] = floor.puts[i];
+    comm.channel(peer, Path::network).put(Thread{}, window.slice(to, bytes), window.slice(0, bytes));
+  });
+  for_each(Block{}, floor.count, [&](int i) { comm.channel(floor.puts[i].peer, Path::network).flush(Thread{}); });
+}
+
 WW_PROGRAM_KERNEL void copy_vector(FloorArguments floor) { floor_by_mover<RowPath::vector, false>(floor); }
 WW_PROGRAM_KERNEL void sum_vector(FloorArguments floor) { floor_by_mover<RowPath::vector, true>(floor); }
 
@@ -124,5 +140,5 @@ WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<Reuse::u
 #endif
 
 WW_PROGRAM(WW_ENTRY(fill_rows), WW_ENTRY(check_rows), WW_ENTRY(quantize_rows), WW_ENTRY(gate), WW_ENTRY(stamp),
-           WW_ENTRY(copy_vector), WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk),
+           WW_ENTRY(put_all), WW_ENTRY(copy_vector), WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk),
            WW_ENTRY(rounds_by_thread), WW_ENTRY(rounds_by_warp), WW_ENTRY(rounds_by_block))

@@ -34,6 +34,10 @@ WW_HOST_DEVICE inline std::uint32_t pattern_exponent(std::uint32_t key, std::uin
   return 112 + pattern_byte(~key, block) % 16;
 }
 
+/// Keys are odd. In a sum, one that is made even starts another node's part, and each part is rounded by itself.
+WW_HOST_DEVICE inline bool starts_node(std::uint32_t key) { return key % 2 == 0; }
+inline std::uint32_t starting_node(std::uint32_t key) { return key & ~1U; }
+
 enum class Pattern { bytes, other_bytes, bf16, weighted_bf16, codes, scales, scaled_codes, poison };
 
 struct PatternArguments {

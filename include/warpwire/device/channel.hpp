@@ -126,7 +126,9 @@ class Channel {
   WW_DEVICE posting::ProxyQueue queue() const { return {comm_.handle_, peer_, proxy_queue()}; }
 
   WW_DEVICE detail::Request request_for(detail::Verb verb, PostOptions options) const {
-    return {verb, options.deferred, peer_, proxy_queue(), options.remote_signal.slot, options.local_signal.slot, {}, {}, 0, 0};
+    return {
+        verb, options.deferred, peer_, proxy_queue(), options.remote_signal.slot, options.local_signal.slot, {}, {}, 0,
+        0};
   }
 
   /// The proxy writes a word after all before it in the queue. On the direct path `store` gets its address.
@@ -247,7 +249,8 @@ class Channel {
   WW_DEVICE bool check_word(Operation operation, const Slice& slice, std::size_t bytes) const {
     // Only the proxy knows where a window starts on another node, and checks that.
     const DeviceWindow window(slice.window);
-    const std::uintptr_t address = window.reaches(peer_) ? reinterpret_cast<std::uintptr_t>(window.peer(peer_, slice.offset)) : 0;
+    const std::uintptr_t address =
+        window.reaches(peer_) ? reinterpret_cast<std::uintptr_t>(window.peer(peer_, slice.offset)) : 0;
     if (slice.bytes == bytes && address % bytes == 0) return true;
     comm_.fail(operation, "a value of {} bytes needs a range of that size and alignment, not {} bytes at offset {}",
                bytes, slice.bytes, slice.offset);

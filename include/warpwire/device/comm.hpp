@@ -80,10 +80,10 @@ class DeviceComm {
     if (!check_signal(operation, source, signal)) return false;
     std::uint64_t seen = 0;
     return group.all(group.rank() != 0 || waiting::until_at_least<0, true>(handle_, counter(source, signal), at_least,
-                                                                        source, operation, seen));
+                                                                           source, operation, seen));
   }
 
-  /// Waits, in one thread, for `source` to post at least `epoch` to a mailbox in this rank's memory.
+  /// Waits, in one thread, for `source` to post at least `epoch` to a mailbox in this node's memory.
   WW_DEVICE Post wait_post(const Mailbox& mailbox, int source, std::uint64_t epoch, Operation operation) const {
     if (!check_range(operation, "rank {} is not in [0, {})", source, size())) return {};
     std::uint64_t seen = 0;
@@ -199,8 +199,9 @@ class DeviceComm {
   /// One thread signals, or writes a word of the control window, over the network.
   WW_DEVICE bool send(int peer, detail::Verb verb, int slot, std::size_t offset, std::uint64_t value) const {
     return posting::ProxyQueue(handle_, peer, kQueues)
-        .post(Thread{}, true,
-              {verb, false, peer, kQueues, slot, detail::kNoSlot, {handle_.control.id, offset}, {}, sizeof value, value});
+        .post(
+            Thread{}, true,
+            {verb, false, peer, kQueues, slot, detail::kNoSlot, {handle_.control.id, offset}, {}, sizeof value, value});
   }
 
   WW_DEVICE bool is_relayed(Team team) const { return team == Team::world && handle_.spread.nodes > 1; }

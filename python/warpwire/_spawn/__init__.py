@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from warpwire import _core
+from warpwire import _core, _network
 from warpwire._arguments import integer, naming, seconds, text
 from warpwire._errors import InvalidArgument
+from warpwire._network import NetworkOptions
 from warpwire._spawn.job import Job
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ def spawn(
     nodes: int = 1,
     threads: bool = False,
     timeout: float = 60.0,
+    network: NetworkOptions | None = None,
 ) -> list[T]:
     """Runs `fn(comm, *args)` on each rank, waits for its queued work, and returns the results in rank order.
 
@@ -34,6 +36,7 @@ def spawn(
         nodes: Deals the ranks, in equal runs, into this many pretended nodes.
         threads: Ranks are threads of this process, each with a stream of its own, and nothing is pickled.
         timeout: Seconds. It bounds each wait for a peer, and not the whole run.
+        network: For each rank's communicator.
     """
     with naming("spawn"):
         if not callable(fn):
@@ -42,6 +45,7 @@ def spawn(
             raise InvalidArgument(f"args is a {type(args).__name__}, but must be a tuple.")
         size = integer("ranks", ranks, 1, _core.MAX_RANKS)
         labels = [_core.pretended_node(rank, size, integer("nodes", nodes)) for rank in range(size)]
+        _network.checked(network)
         job = Job(
             fn,
             tuple(args),
@@ -49,6 +53,7 @@ def spawn(
             labels,
             text("backend", backend),
             seconds("timeout", timeout),
+            network,
         )
     # Few programs need these, and they take time to import.
     if threads:

@@ -8,6 +8,7 @@ from typing import Any
 
 from warpwire._communicator import Communicator
 from warpwire._errors import Error, PeerError
+from warpwire._network import NetworkOptions
 
 GRACE_SECONDS = 2.0
 """How long ranks get to report a failure's cause, and then to end."""
@@ -21,6 +22,7 @@ class Job:
     nodes: list[str]
     backend: str
     timeout: float
+    network: NetworkOptions | None
 
     @property
     def size(self) -> int:
@@ -28,7 +30,13 @@ class Job:
 
     def connect(self, rank: int) -> Communicator:
         return Communicator(
-            self.unique_id, rank, self.size, backend=self.backend, node=self.nodes[rank], timeout=self.timeout
+            self.unique_id,
+            rank,
+            self.size,
+            backend=self.backend,
+            node=self.nodes[rank],
+            timeout=self.timeout,
+            network=self.network,
         )
 
     def run(self, comm: Communicator) -> Any:

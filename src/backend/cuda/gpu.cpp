@@ -49,8 +49,9 @@ Gpu::Gpu(int ordinal) {
       .granularity = granularity,
       .max_dynamic_shared = static_cast<std::size_t>(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)),
       .max_concurrent_streams = std::clamp(integer_setting("CUDA_DEVICE_MAX_CONNECTIONS").value_or(8), 1, 32),
-      .pci_address = fmt::format("{:04x}:{:02x}:{:02x}.0", attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
-                                 attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID), attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID))};
+      .pci_address =
+          fmt::format("{:04x}:{:02x}:{:02x}.0", attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                      attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID), attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID))};
 }
 
 int Gpu::attribute(CUdevice_attribute which) const {

@@ -39,7 +39,9 @@ class Across {
   WW_DEVICE int ranks() const { return crossing_.comm.size(); }
   WW_DEVICE const Rails& rails() const { return crossing_.rails; }
   WW_DEVICE std::byte* own(std::size_t offset) const { return crossing_.at(rank(), offset); }
-  WW_DEVICE std::size_t slot(Station::Area area, int index) const { return crossing_.area(area) + std::size_t{a_.cut.chunk_bytes} * index; }
+  WW_DEVICE std::size_t slot(Station::Area area, int index) const {
+    return crossing_.area(area) + std::size_t{a_.cut.chunk_bytes} * index;
+  }
 
   /// Of a small all-reduce, whose whole array is every rank's part.
   WW_DEVICE bool is_one_shot() const { return kind() == Kind::all_reduce && a_.cut.part_bytes == a_.cut.whole_bytes; }
@@ -61,7 +63,8 @@ class Across {
     for (int piece = Warp{}.index(); piece < pieces * count; piece += Warp{}.count()) {
       const int index = piece % count;
       const std::size_t start = piece / count * kPieceBytes;
-      if (start < bytes_at(index)) body(index, start, static_cast<std::uint32_t>(lesser(kPieceBytes, bytes_at(index) - start)));
+      if (start < bytes_at(index))
+        body(index, start, static_cast<std::uint32_t>(lesser(kPieceBytes, bytes_at(index) - start)));
     }
   }
 
@@ -94,13 +97,17 @@ class Across {
 
     // In one shot all clients get the sum that this rank makes for itself.
     const std::size_t for_itself = slot(Station::kInbox, crossing_.own_node);
-    const auto sum_for = [&](int inlet, int client) { return is_one_shot() || client == rank() ? for_itself : slot(Station::kOutbox, inlet); };
+    const auto sum_for = [&](int inlet, int client) {
+      return is_one_shot() || client == rank() ? for_itself : slot(Station::kOutbox, inlet);
+    };
     const auto client_at = [&](int inlet) { return is_one_shot() ? rank() : rails().client_at(inlet); };
     for_each_piece(
-        is_one_shot() ? 1 : rails().inlets(), [&](int inlet) { return client_at(inlet) < 0 ? 0 : bytes_of(client_at(inlet)); },
+        is_one_shot() ? 1 : rails().inlets(),
+        [&](int inlet) { return client_at(inlet) < 0 ? 0 : bytes_of(client_at(inlet)); },
         [&](int inlet, std::size_t start, std::uint32_t bytes) {
           const std::size_t shown = slot(Station::kShownParts, is_one_shot() ? 0 : client_at(inlet)) + start;
-          sum(comm.size(Team::local), [&](int index) { return crossing_.at(comm.member(Team::local, index), shown); },
+          sum(
+              comm.size(Team::local), [&](int index) { return crossing_.at(comm.member(Team::local, index), shown); },
               own(sum_for(inlet, client_at(inlet)) + start), bytes);
         });
     Block{}.sync();
@@ -125,7 +132,9 @@ class Across {
     const bool for_each_rank = kind() == Kind::all_to_all;
     const int width = for_each_rank ? a_.comm.spread.largest_node : 1;
     const auto shown_for = [&](int node) { return slot(Station::kShownParts, for_each_rank ? node * width : 0); };
-    const auto within_node = [&](int peer) { return for_each_rank ? std::size_t{a_.cut.chunk_bytes} * rails().index_of(peer) : 0; };
+    const auto within_node = [&](int peer) {
+      return for_each_rank ? std::size_t{a_.cut.chunk_bytes} * rails().index_of(peer) : 0;
+    };
     if (!sums(kind())) {
       copy_parts(
           for_each_rank ? ranks() : 1, [&](int part) { return a_.x + offset_of(part); },
@@ -144,7 +153,9 @@ class Across {
     copy_parts(
         ranks(),
         [&](int source) {
-          const std::size_t parts = rails().node_of(source) == node ? shown_for(node) : slot(Station::kInbox, rails().inlet_of(source, node) * width);
+          const std::size_t parts = rails().node_of(source) == node
+                                        ? shown_for(node)
+                                        : slot(Station::kInbox, rails().inlet_of(source, node) * width);
           return crossing_.at(rails().partner_of(source, node), parts + within_node(rank()));
         },
         [&](int source) { return a_.out + offset_of(source); });

@@ -21,7 +21,9 @@ class Crossing {
         epoch_(*own<std::uint64_t>(Station::kEpoch) + 1) {}
 
   /// Of this step, or of the next.
-  WW_DEVICE std::size_t area(Station::Area which, int ahead = 0) const { return start_ + station_.area(which, epoch_ + ahead); }
+  WW_DEVICE std::size_t area(Station::Area which, int ahead = 0) const {
+    return start_ + station_.area(which, epoch_ + ahead);
+  }
   WW_DEVICE std::byte* at(int rank, std::size_t offset) const { return window_.peer(rank, offset); }
 
   /// One thread calls it, between `meet_node(kShown)` and `cross`. A failure shows in the latter.
@@ -35,10 +37,12 @@ class Crossing {
     if (block.rank() == 0 && meeting == Station::kShown) *own<Terms>(Station::kOwnTerms) = arguments_.terms;
     block.sync();
     for_each(block, comm.size(Team::local), [&](int index) {
-      window_.peer<Mailbox>(comm.member(Team::local, index), mailbox(meeting, epoch_, comm.rank()))->post(epoch_, arguments_.tag);
+      window_.peer<Mailbox>(comm.member(Team::local, index), mailbox(meeting, epoch_, comm.rank()))
+          ->post(epoch_, arguments_.tag);
     });
     bool ok = true;
-    for_each(block, comm.size(Team::local), [&](int index) { ok = ok && hear(meeting, comm.member(Team::local, index)); });
+    for_each(block, comm.size(Team::local),
+             [&](int index) { ok = ok && hear(meeting, comm.member(Team::local, index)); });
     return block.all(ok);
   }
 
@@ -87,11 +91,14 @@ class Crossing {
   }
 
   WW_DEVICE bool tell(int peer, std::uint64_t epoch) const {
-    return channel_to(peer).post(Thread{}, window_.slice(mailbox(Station::kCrossed, epoch, comm.rank()), sizeof(Mailbox)), epoch, arguments_.tag);
+    return channel_to(peer).post(Thread{},
+                                 window_.slice(mailbox(Station::kCrossed, epoch, comm.rank()), sizeof(Mailbox)), epoch,
+                                 arguments_.tag);
   }
 
   WW_DEVICE Post await(Station::Meeting meeting, int source, std::uint64_t epoch) const {
-    return comm.wait_post(*window_.local<Mailbox>(mailbox(meeting, epoch, source)), source, epoch, {name_of(arguments_.terms.kind)});
+    return comm.wait_post(*window_.local<Mailbox>(mailbox(meeting, epoch, source)), source, epoch,
+                          {name_of(arguments_.terms.kind)});
   }
 
   WW_DEVICE bool hear(Station::Meeting meeting, int source) const {
@@ -100,7 +107,8 @@ class Crossing {
     const Terms* theirs = own<Terms>(station_.their_terms) + source;
     if (meeting == Station::kCrossed) {
       // The peer finds the same, so they swap their terms.
-      put(source, start_ + station_.their_terms + comm.rank() * sizeof(Terms), start_ + Station::kOwnTerms, sizeof(Terms));
+      put(source, start_ + station_.their_terms + comm.rank() * sizeof(Terms), start_ + Station::kOwnTerms,
+          sizeof(Terms));
       if (!tell(source, epoch_ + 1) || !await(meeting, source, epoch_ + 1).arrived) return false;
     } else {
       theirs = window_.peer<Terms>(source, start_ + Station::kOwnTerms);

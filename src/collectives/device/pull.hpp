@@ -124,7 +124,8 @@ class Puller {
     if (start >= whole) return;
     for_each(warp, ranks(), [&](int peer) { addends_[peer] = source_on(peer) + start; });
     warp.sync();
-    Sum{addends_, ranks(), to + start, static_cast<std::uint32_t>(lesser(share, whole - start)), shares_sums()}.run(a_.terms.dtype);
+    Sum{addends_, ranks(), to + start, static_cast<std::uint32_t>(lesser(share, whole - start)), shares_sums()}.run(
+        a_.terms.dtype);
     warp.sync();
   }
 

@@ -40,7 +40,8 @@ struct Sum {
     for_each(Warp{}, static_cast<int>(bytes / sizeof(T)), [&](int i) {
       T total = 0;
       for (int row = 0; row < count; ++row) total += reinterpret_cast<const T*>(addends[row])[i];
-      for (int row = 0; row < (in_place ? count : 1); ++row) reinterpret_cast<T*>(in_place ? outputs()[row] : to)[i] = total;
+      for (int row = 0; row < (in_place ? count : 1); ++row)
+        reinterpret_cast<T*>(in_place ? outputs()[row] : to)[i] = total;
     });
   }
 };

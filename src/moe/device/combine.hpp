@@ -115,14 +115,16 @@ class Combine {
     }
     if (!stages) return free;
     const Block::Departure departure = block_.depart(&workspace_.state().blocks_staged, free);
-    if (departure.last && departure.all_ok) workspace_.post_to_all<kSpans>(workspace_.control.results_ready, epoch_, tag());
+    if (departure.last && departure.all_ok)
+      workspace_.post_to_all<kSpans>(workspace_.control.results_ready, epoch_, tag());
     return free;
   }
 
   /// Of what the last combines showed in these bytes.
   WW_DEVICE bool await_readers() const {
     const auto await = [&](std::size_t mailboxes, std::uint64_t epoch) {
-      return workspace_.await_all<kSpans>(mailboxes, epoch, operation(), block_.index() == 0, [](int, Post) { return true; });
+      return workspace_.await_all<kSpans>(mailboxes, epoch, operation(), block_.index() == 0,
+                                          [](int, Post) { return true; });
     };
     bool ok = await(workspace_.control.results_read, epoch_ - 1);
     for_each_overlaid(workspace_, [&](const ControlOffsets& control, const State& other) {
@@ -132,11 +134,11 @@ class Combine {
   }
 
   WW_DEVICE bool await_results() const {
-    return workspace_.await_all<kSpans>(workspace_.control.results_ready, epoch_, operation(), block_.index() == 0,
-                                [&](int source, Post post) {
-                                  // A rank that has gone on to its next combine has compared the tags itself.
-return post.overtaken || is_same_combine(workspace_.comm, operation(), source, post.message, tag());
-                                });
+    return workspace_.await_all<kSpans>(
+        workspace_.control.results_ready, epoch_, operation(), block_.index() == 0, [&](int source, Post post) {
+          // A rank that has gone on to its next combine has compared the tags itself.
+          return post.overtaken || is_same_combine(workspace_.comm, operation(), source, post.message, tag());
+        });
   }
 
   const CombineArguments& arguments_;

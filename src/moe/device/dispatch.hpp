@@ -169,7 +169,8 @@ class Dispatch {
     state.contents = {arguments_.serial, progress.rows, arguments_.received_id_bytes};
     state.replayed_tag = progress.replayed_tag;
     if (!progress.ok) return;
-    header() = header_of<kByExpert>(arguments_, table_, epoch_, progress.replayed_tag, progress.rows, shared_.totals.extent);
+    header() =
+        header_of<kByExpert>(arguments_, table_, epoch_, progress.replayed_tag, progress.rows, shared_.totals.extent);
   }
 
   /// Only block 0 looks at `pending`, since it clears it.

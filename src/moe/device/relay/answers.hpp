@@ -25,7 +25,8 @@ class NodeSums : public RowSums<T, kPacked> {
   WW_DEVICE int pieces() const { return call_.cut.pieces; }
 
   /// The rows are added as within one node: by rising rank in layout "tokens", and else by slot.
-  WW_DEVICE void answer(const Relay& relay, const ClientToken& token, int piece, std::byte* to, RowMover<>& mover) const {
+  WW_DEVICE void answer(const Relay& relay, const ClientToken& token, int piece, std::byte* to,
+                        RowMover<>& mover) const {
     const Shape& shape = relay.shape;
     const RoutingOffsets kept(shape, call_.tokens);
     const RowPart part = part_of(piece);
@@ -43,7 +44,9 @@ class NodeSums : public RowSums<T, kPacked> {
           if (relay.table.counters != nullptr && piece == 0)
             device_add(&relay.table.counters[slot.route.rank].combine_rows, std::uint64_t{1});
         });
-    std::byte* sum = kPacked ? relay.mine<std::byte>(relay.staging.wide_sums(token.inlet), std::size_t{shape.result_bytes} * token.seat) : to;
+    std::byte* sum = kPacked ? relay.mine<std::byte>(relay.staging.wide_sums(token.inlet),
+                                                     std::size_t{shape.result_bytes} * token.seat)
+                             : to;
     add_up(count, count, token.weighted, part, sum, mover);
     if constexpr (kPacked) {
       quantize_row<T>(shape.combine_quantize, sum, part, &to, 1, [&](int) { return to + shape.packed_scales; });
@@ -52,9 +55,12 @@ class NodeSums : public RowSums<T, kPacked> {
 
   WW_DEVICE void finish(const Relay& relay, const HomeToken& token, int piece, RowMover<>& mover) const {
     const RowPart part = part_of(piece);
-    const auto node_of = [&](int slot) { return token.routes[slot].rank < 0 ? -1 : relay.rails.node_of(token.routes[slot].rank); };
+    const auto node_of = [&](int slot) {
+      return token.routes[slot].rank < 0 ? -1 : relay.rails.node_of(token.routes[slot].rank);
+    };
     const int count = list_in_order(node_of, [&](int slot, int place) {
-      terms()[place] = relay.mine<std::byte>(relay.staging.answer_from(node_of(slot)) + start_of(part), token.seats[slot] * answer_bytes());
+      terms()[place] = relay.mine<std::byte>(relay.staging.answer_from(node_of(slot)) + start_of(part),
+                                             token.seats[slot] * answer_bytes());
     });
     const std::size_t offset = std::size_t{relay.shape.result_bytes} * token.index;
     for_each(Warp{}, call_.bias_count, [&](int i) {
@@ -92,7 +98,8 @@ class NodeSums : public RowSums<T, kPacked> {
     firsts = warp.shuffle(warp.running_sum(firsts), kWarpSize - 1);
     for_each(warp, top_k, [&](int slot) {
       int place = 0;
-      for (int other = 0; other < top_k; ++other) place += (firsts >> other & 1) != 0 && keys[other] < keys[slot] ? 1 : 0;
+      for (int other = 0; other < top_k; ++other)
+        place += (firsts >> other & 1) != 0 && keys[other] < keys[slot] ? 1 : 0;
       if ((firsts >> slot & 1) != 0) list(slot, place);
     });
     return popcount(firsts);
@@ -123,14 +130,16 @@ class NodeValues : public SlotValues {
   WW_DEVICE std::size_t answer_bytes() const { return call_.site.shape.top_k * sizeof(float); }
   WW_DEVICE static int pieces() { return 1; }
 
-  WW_DEVICE void answer(const Relay& relay, const ClientToken& token, int /*piece*/, std::byte* to, RowMover<>& /*mover*/) const {
+  WW_DEVICE void answer(const Relay& relay, const ClientToken& token, int /*piece*/, std::byte* to,
+                        RowMover<>& /*mover*/) const {
     const Shape& shape = relay.shape;
     for_each(Warp{}, shape.top_k, [&](int index) {
       const Slot slot = token.slots[index];
       if (slot.route.rank < 0) return;
-      const std::size_t row = relay.place_of(call_.routing, {shape, static_cast<std::size_t>(call_.tokens)}, token.inlet, slot).first_row;
-      reinterpret_cast<float*>(to)[index] =
-          *relay.at<float>(slot.route.rank, relay.arrays.weight_results, shape.by_expert() ? row : row * shape.top_k + index);
+      const std::size_t row =
+          relay.place_of(call_.routing, {shape, static_cast<std::size_t>(call_.tokens)}, token.inlet, slot).first_row;
+      reinterpret_cast<float*>(to)[index] = *relay.at<float>(slot.route.rank, relay.arrays.weight_results,
+                                                             shape.by_expert() ? row : row * shape.top_k + index);
     });
   }
 
@@ -139,7 +148,9 @@ class NodeValues : public SlotValues {
     for_each(Warp{}, relay.shape.top_k, [&](int slot) {
       const int rank = token.routes[slot].rank;
       reinterpret_cast<float*>(call_.out)[token.index * top_k + slot] =
-          rank < 0 ? 0 : *relay.mine<float>(relay.staging.answer_from(relay.rails.node_of(rank)), token.seats[slot] * top_k + slot);
+          rank < 0 ? 0
+                   : *relay.mine<float>(relay.staging.answer_from(relay.rails.node_of(rank)),
+                                        token.seats[slot] * top_k + slot);
     });
   }
 

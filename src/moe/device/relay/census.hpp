@@ -26,7 +26,8 @@ class Census {
   WW_DEVICE void run() const {
     const Operation operation{"dispatch", epoch_};
     const bool may_start = !relay_.comm.failed() && is_in_turn(relay_, operation, relay_.state().pending, 0) &&
-                           may_use_window(relay_, operation) && replay_fits(arguments_, *relay_.table.header, operation);
+                           may_use_window(relay_, operation) &&
+                           replay_fits(arguments_, *relay_.table.header, operation);
     if (!Block{}.all(may_start) || !relay_.flush_packets(relay_.site.buffer)) return;
     check_ids(operation);
     const int nodes = relay_.rails.nodes();

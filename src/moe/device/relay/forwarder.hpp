@@ -70,14 +70,17 @@ class Forwarder {
         const Span seats = span_of_chunk(header.chunk_ends, chunk);
         const std::size_t count = static_cast<std::size_t>(seats.end - seats.begin) * parts;
         if (dealer.has_some_of(count) &&
-            !warp.all(warp.rank() != 0 || relay_.await(packet_mailbox(relay_, client, epoch_), client,
-                                                       epoch_ * kStages + 1 + chunk, operation(), dealer.has_some_of(1)).arrived)) {
+            !warp.all(warp.rank() != 0 || relay_
+                                              .await(packet_mailbox(relay_, relay_.comm.rank(), client, epoch_), client,
+                                                     epoch_ * kStages + 1 + chunk, operation(), dealer.has_some_of(1))
+                                              .arrived)) {
           return false;
         }
         mover_.begin();
         dealer.deal(count, [&](std::size_t index) {
-          forward(relay_.mine<std::byte>(packet + relay_.staging.records, (seats.begin + index / parts) * record_.bytes),
-                  inlet, client, static_cast<int>(index % parts));
+          forward(
+              relay_.mine<std::byte>(packet + relay_.staging.records, (seats.begin + index / parts) * record_.bytes),
+              inlet, client, static_cast<int>(index % parts));
         });
       }
     }
@@ -124,11 +127,13 @@ class Forwarder {
     return count;
   }
 
-  WW_DEVICE void copy(const std::byte* from, int count, std::size_t offset, std::size_t row_bytes, std::uint32_t bytes) {
+  WW_DEVICE void copy(const std::byte* from, int count, std::size_t offset, std::size_t row_bytes,
+                      std::uint32_t bytes) {
     const Warp warp;
     if (bytes == 0) return;
     std::byte** places = shared_.places[warp.index()];
-    for_each(warp, count, [&](int i) { places[i] = relay_.at<std::byte>(leads()[i].rank, offset, leads()[i].row * row_bytes); });
+    for_each(warp, count,
+             [&](int i) { places[i] = relay_.at<std::byte>(leads()[i].rank, offset, leads()[i].row * row_bytes); });
     warp.sync();
     mover_.copy(from, places, count, bytes);
     warp.sync();
@@ -146,7 +151,8 @@ class Forwarder {
         const Route lead = leads()[i];
         const bool here = lead.rank == slot.route.rank;
         write_slot(relay_, lead.rank, relay_.relay_state().id_bytes[relay_.rails.index_of(lead.rank)],
-                   static_cast<std::size_t>(lead.row) * shape().top_k + index, here ? shown : -1, here ? slot.weight : 0);
+                   static_cast<std::size_t>(lead.row) * shape().top_k + index, here ? shown : -1,
+                   here ? slot.weight : 0);
         if (index == 0) *relay_.at<Source>(lead.rank, arrays().source, lead.row) = source;
       }
     });
@@ -175,13 +181,15 @@ class Forwarder {
   }
 
   WW_DEVICE bool await_rows(bool counted) const {
-    return relay_.await_all<true>(relay_.control.rows_sent, epoch_, operation(), counted, [](int, Post) { return true; });
+    return relay_.await_all<true>(relay_.control.rows_sent, epoch_, operation(), counted,
+                                  [](int, Post) { return true; });
   }
 
   WW_DEVICE bool await_verdicts() const {
     return !relay_.relay_state().awaits_verdicts || relay_.with_all_partners([&](int node, int partner) {
       if (node == relay_.own_node) return true;
-      if (!relay_.await(*relay_.mine<Mailbox>(relay_.mail.verdicts_here, partner), partner, epoch_, operation(), false).arrived)
+      if (!relay_.await(*relay_.mine<Mailbox>(relay_.mail.verdicts_here, partner), partner, epoch_, operation(), false)
+               .arrived)
         return false;
       const Verdict verdict = *relay_.mine<Verdict>(relay_.mail.verdicts, partner);
       if (verdict.rank >= 0) report_overflow(relay_, operation(), verdict.rank, verdict.need, verdict.room);
@@ -196,7 +204,8 @@ class Forwarder {
       if (!kByExpert) total_expert_counts(relay_, table, relay_.comm.size(Team::local), accumulates);
       if (kByExpert && accumulates) add_to_totals(relay_, table);
     }
-    if (arguments_.arranges) Arranger<kByExpert, RowPath::vector>(arguments_, shared_.arrivals, mover_).run(rows, table);
+    if (arguments_.arranges)
+      Arranger<kByExpert, RowPath::vector>(arguments_, shared_.arrivals, mover_).run(rows, table);
   }
 
   const DispatchArguments& arguments_;

@@ -11,7 +11,7 @@ using namespace warpwire::detail::moe;
 // The scheduler starts every kernel early, so each begins by waiting for the one before.
 #define WW_RELAY_KERNEL(name, Arguments, Shared, ...)            \
   WW_PROGRAM_KERNEL void name(WW_IN_PLACE Arguments arguments) { \
-    WW_SHARED Shared shared;                    \
+    WW_SHARED Shared shared;                                     \
     await_previous_kernel();                                     \
     __VA_ARGS__;                                                 \
   }
@@ -46,7 +46,8 @@ WW_RELAY_KERNEL(relay_survey_tokens, DispatchArguments, SurveyShared, Survey<fal
 WW_RELAY_KERNEL(relay_survey_experts, DispatchArguments, SurveyShared, Survey<true>(arguments, shared).run())
 WW_RELAY_KERNEL(relay_forward_tokens, DispatchArguments, ForwardShared, Forwarder<false>(arguments, shared).run())
 WW_RELAY_KERNEL(relay_forward_experts, DispatchArguments, ForwardShared, Forwarder<true>(arguments, shared).run())
-WW_RELAY_KERNEL(relay_combine_weights, CombineArguments, RequestSizes, relay_combine(arguments, NodeValues(arguments), shared))
+WW_RELAY_KERNEL(relay_combine_weights, CombineArguments, RequestSizes,
+                relay_combine(arguments, NodeValues(arguments), shared))
 
 #define WW_RELAY_SUM(name, T, packed)                    \
   WW_RELAY_KERNEL(name, CombineArguments, CombineShared, \

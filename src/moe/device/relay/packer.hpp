@@ -72,7 +72,8 @@ class Packer {
     const Terms terms(arguments_, table.placement, {"dispatch", epoch_});
     std::int64_t worst = std::int64_t{shape().ranks} * arguments_.max_tokens;
     if (shape().layout == Layout::experts)
-      worst = worst * lesser(shape().top_k, table.local_experts) + std::int64_t{table.local_experts} * (shape().alignment - 1);
+      worst = worst * lesser(shape().top_k, table.local_experts) +
+              std::int64_t{table.local_experts} * (shape().alignment - 1);
     return relay_.with_all_partners([&](int node, int partner) {
       PacketHeader& header = *relay_.mine<PacketHeader>(own_packet(relay_, node, epoch_));
       header.chunks = chunks_.count;
@@ -81,7 +82,8 @@ class Packer {
       header.replayed_tag = arguments_.replayed != nullptr ? arguments_.replayed->tag : 0;
       header.may_overflow = arguments_.room < worst;
       if (relay_.table.counters != nullptr && node != relay_.own_node)
-        device_add(&relay_.table.counters[partner].dispatch_rows, static_cast<std::uint64_t>(header.chunk_ends[chunks_.count - 1]));
+        device_add(&relay_.table.counters[partner].dispatch_rows,
+                   static_cast<std::uint64_t>(header.chunk_ends[chunks_.count - 1]));
       return send(node, 0, relay_.staging.records, 0);
     });
   }
@@ -161,7 +163,8 @@ class Packer {
   /// The token's record in the packet for its i-th node.
   WW_DEVICE std::byte* record_at(int i) const {
     const int seat = *kept<std::int32_t>(kept_.seats, token_ * shape().top_k + lists_.leads[Warp{}.index()][i]);
-    return relay_.mine<std::byte>(own_packet(relay_, node_at(i), epoch_) + relay_.staging.records, seat * record_.bytes);
+    return relay_.mine<std::byte>(own_packet(relay_, node_at(i), epoch_) + relay_.staging.records,
+                                  seat * record_.bytes);
   }
 
   WW_DEVICE std::byte* const* places(std::size_t offset) const {
@@ -175,7 +178,8 @@ class Packer {
 
   template <class T>
   WW_DEVICE void quantize(const std::byte* row, std::uint32_t first) const {
-    quantize_row<T>(shape().quantize, row, {shape().hidden, first, lesser(arguments_.cut.piece_size, shape().hidden - first)},
+    quantize_row<T>(shape().quantize, row,
+                    {shape().hidden, first, lesser(arguments_.cut.piece_size, shape().hidden - first)},
                     places(record_.row), count_, [&](int i) { return record_at(i) + record_.scales; });
   }
 
@@ -194,7 +198,8 @@ class Packer {
       const int index = token_ * shape().top_k + slot;
       Route& route = *kept<Route>(kept_.routes, index);
       const std::uint8_t lead = first_like(ranks, slot);
-      route = {experts[slot] < 0 ? 0 : route.row, ranks[slot], lead, shape().by_expert() ? first_like(experts, slot) : lead};
+      route = {experts[slot] < 0 ? 0 : route.row, ranks[slot], lead,
+               shape().by_expert() ? first_like(experts, slot) : lead};
       *kept<std::int32_t>(kept_.experts, index) = experts[slot];
       Slot told{route, experts[slot], arguments_.weights != nullptr ? arguments_.weights[index] : 0};
       WW_NO_UNROLL

@@ -27,7 +27,9 @@ class Dealer {
   std::size_t next_ = static_cast<std::size_t>(Warp{}.index()) * Block{}.count() + Block{}.index();
 };
 
-WW_DEVICE Span span_of_chunk(const std::int32_t* ends, int chunk) { return {chunk == 0 ? 0 : ends[chunk - 1], ends[chunk]}; }
+WW_DEVICE Span span_of_chunk(const std::int32_t* ends, int chunk) {
+  return {chunk == 0 ? 0 : ends[chunk - 1], ends[chunk]};
+}
 
 /// The workspace, with its staging and the ways to the other nodes.
 class Relay : public Workspace {
@@ -45,7 +47,9 @@ class Relay : public Workspace {
   WW_DEVICE int bin_of(int expert, int rank) const { return shape.by_expert() ? expert : rails.index_of(rank); }
 
   /// Each buffer has a queue of its own, so that it does not wait for another's rows.
-  WW_DEVICE Channel channel_to(int peer, int buffer) const { return comm.channel(peer, Path::automatic, kQueues - 1 - buffer); }
+  WW_DEVICE Channel channel_to(int peer, int buffer) const {
+    return comm.channel(peer, Path::automatic, kQueues - 1 - buffer);
+  }
 
   /// One thread puts bytes of this rank's window, and posts once they are there. What a rank has for itself it has
   /// written in place.
@@ -59,13 +63,15 @@ class Relay : public Workspace {
       device_add(&table.counters[peer].network_bytes, std::uint64_t{bytes + sizeof(Mailbox)});
     }
     return (!puts || channel.put(Thread{}, window.slice(to, bytes), window.slice(from, bytes))) &&
-           channel.post(Thread{}, window.slice(mailboxes + comm.rank() * sizeof(Mailbox), sizeof(Mailbox)), epoch, message);
+           channel.post(Thread{}, window.slice(mailboxes + comm.rank() * sizeof(Mailbox), sizeof(Mailbox)), epoch,
+                        message);
   }
 
   /// The block waits until the network has read the packets of a buffer's last dispatch.
   WW_DEVICE bool flush_packets(int buffer) const {
     bool ok = true;
-    for_each(Block{}, rails.nodes(), [&](int node) { ok = ok && channel_to(partner_on(node), buffer).flush(Thread{}); });
+    for_each(Block{}, rails.nodes(),
+             [&](int node) { ok = ok && channel_to(partner_on(node), buffer).flush(Thread{}); });
     return Block{}.all(ok);
   }
 
@@ -93,7 +99,8 @@ class Relay : public Workspace {
   WW_DEVICE Group place_of(const std::byte* routing, const RoutingOffsets& kept, int inlet, const Slot& slot) const {
     const int bin = bin_of(slot.expert, slot.route.rank);
     const Group start = reinterpret_cast<const Group*>(routing + kept.bin_starts)[bin];
-    const int index = reinterpret_cast<const std::int32_t*>(routing + kept.client_starts)[inlet * shape.bins + bin] + slot.route.row;
+    const int index =
+        reinterpret_cast<const std::int32_t*>(routing + kept.client_starts)[inlet * shape.bins + bin] + slot.route.row;
     return {start.first_row + index, start.rows_before + index};
   }
 

@@ -72,7 +72,8 @@ class Relayed : public Rows {
     for_each(block_, relay_.rails.inlets(), [&](int inlet) { sizes_.chunks[inlet] = 0; });
     block_.sync();
     return relay_.with_all_clients([&](int inlet, int client) {
-      const Post post = relay_.await(*relay_.mine<Mailbox>(relay_.mail.requests, client), client, epoch_, operation(), block_.index() == 0);
+      const Post post = relay_.await(*relay_.mine<Mailbox>(relay_.mail.requests, client), client, epoch_, operation(),
+                                     block_.index() == 0);
       if (!post.arrived || !is_same_combine(relay_.comm, operation(), client, post.message, tag)) return false;
       sizes_.chunks[inlet] = static_cast<std::uint8_t>(request_at(inlet).chunks);
       shared_or(&sizes_.any_has_chunk, (1U << sizes_.chunks[inlet]) - 1);
@@ -96,7 +97,8 @@ class Relayed : public Rows {
       const int first = chunk * chunks_.tokens;
       const std::size_t pieces = this->pieces();
       dealer.deal(lesser(chunks_.tokens, arguments_.tokens - first) * pieces, [&](std::size_t index) {
-        this->finish(relay_, home_token(first + static_cast<int>(index / pieces)), static_cast<int>(index % pieces), mover);
+        this->finish(relay_, home_token(first + static_cast<int>(index / pieces)), static_cast<int>(index % pieces),
+                     mover);
       });
     }
   }
@@ -108,14 +110,18 @@ class Relayed : public Rows {
   WW_DEVICE const T* kept(std::size_t offset, int index) const {
     return reinterpret_cast<const T*>(arguments_.routing + offset) + index;
   }
-  WW_DEVICE const std::int32_t* chunk_ends(int node) const { return kept<std::int32_t>(kept_.chunk_ends, node * kMaxChunks); }
+  WW_DEVICE const std::int32_t* chunk_ends(int node) const {
+    return kept<std::int32_t>(kept_.chunk_ends, node * kMaxChunks);
+  }
   WW_DEVICE HomeToken home_token(int token) const {
     return {token, kept<Route>(kept_.routes, token * top_k()), kept<std::int32_t>(kept_.seats, token * top_k())};
   }
   WW_DEVICE std::size_t own_request(int node) const {
     return node == relay_.own_node ? relay_.staging.request_at(relay_.inlet_on(node)) : relay_.staging.request_to(node);
   }
-  WW_DEVICE const PacketHeader& request_at(int inlet) const { return *relay_.mine<PacketHeader>(relay_.staging.request_at(inlet)); }
+  WW_DEVICE const PacketHeader& request_at(int inlet) const {
+    return *relay_.mine<PacketHeader>(relay_.staging.request_at(inlet));
+  }
 
   /// In the request to each of its token's nodes.
   WW_DEVICE void write_slot_of_requests(int index) const {
@@ -123,14 +129,16 @@ class Relayed : public Rows {
     const int slot = index % top_k();
     const Route route = token.routes[slot];
     const int own_node = route.rank >= 0 ? relay_.rails.node_of(route.rank) : -1;
-    Slot told{route, *kept<std::int32_t>(kept_.experts, index), arguments_.weights != nullptr ? arguments_.weights[index] : 1};
+    Slot told{route, *kept<std::int32_t>(kept_.experts, index),
+              arguments_.weights != nullptr ? arguments_.weights[index] : 1};
     WW_NO_UNROLL
     for (int other = 0; other < top_k(); ++other) {
       // Two ranks of one node make this thread write the same slot twice.
       if (token.routes[other].rank < 0 || token.routes[other].lead != other) continue;
       const int node = relay_.rails.node_of(token.routes[other].rank);
       told.route.rank = node == own_node ? route.rank : std::int16_t{-1};
-      *relay_.mine<Slot>(own_request(node) + Staging::kRequestSlots, static_cast<std::size_t>(token.seats[other]) * top_k() + slot) = told;
+      *relay_.mine<Slot>(own_request(node) + Staging::kRequestSlots,
+                         static_cast<std::size_t>(token.seats[other]) * top_k() + slot) = told;
     }
   }
 
@@ -144,10 +152,12 @@ class Relayed : public Rows {
                                                                          : relay_.staging.answer_to(inlet);
       dealer.deal((seats.end - seats.begin) * pieces, [&](std::size_t index) {
         const std::size_t seat = seats.begin + index / pieces;
-        const ClientToken token{inlet, static_cast<int>(seat),
-                                relay_.mine<Slot>(relay_.staging.request_at(inlet) + Staging::kRequestSlots, seat * top_k()),
-                                request_at(inlet).weighted};
-        this->answer(relay_, token, static_cast<int>(index % pieces), relay_.mine<std::byte>(rows, seat * this->answer_bytes()), mover);
+        const ClientToken token{
+            inlet, static_cast<int>(seat),
+            relay_.mine<Slot>(relay_.staging.request_at(inlet) + Staging::kRequestSlots, seat * top_k()),
+            request_at(inlet).weighted};
+        this->answer(relay_, token, static_cast<int>(index % pieces),
+                     relay_.mine<std::byte>(rows, seat * this->answer_bytes()), mover);
       });
     }
   }
@@ -159,8 +169,9 @@ class Relayed : public Rows {
       const Span seats = span_of_chunk(request_at(inlet).chunk_ends, chunk);
       const std::size_t start = seats.begin * this->answer_bytes();
       return (seats.begin == seats.end && chunk + 1 < sizes_.chunks[inlet]) ||
-             relay_.send(client, relay_.staging.answer_from(relay_.own_node) + start, relay_.staging.answer_to(inlet) + start,
-                         (seats.end - seats.begin) * this->answer_bytes(), relay_.mail.answers, epoch_ * kStages + chunk, 0);
+             relay_.send(client, relay_.staging.answer_from(relay_.own_node) + start,
+                         relay_.staging.answer_to(inlet) + start, (seats.end - seats.begin) * this->answer_bytes(),
+                         relay_.mail.answers, epoch_ * kStages + chunk, 0);
     });
   }
 
@@ -168,7 +179,10 @@ class Relayed : public Rows {
     return relay_.with_all_partners([&](int node, int partner) {
       const Span seats = span_of_chunk(chunk_ends(node), chunk);
       return (seats.begin == seats.end && chunk + 1 < chunks_.count) ||
-             relay_.await(*relay_.mine<Mailbox>(relay_.mail.answers, partner), partner, epoch_ * kStages + chunk, operation(), block_.index() == 0).arrived;
+             relay_
+                 .await(*relay_.mine<Mailbox>(relay_.mail.answers, partner), partner, epoch_ * kStages + chunk,
+                        operation(), block_.index() == 0)
+                 .arrived;
     });
   }
 

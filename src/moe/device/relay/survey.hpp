@@ -14,9 +14,9 @@ struct SurveyShared {
   Totals totals;
 };
 
-/// Where a rank waits for a client's header and chunks.
-WW_DEVICE const Mailbox& packet_mailbox(const Relay& relay, int client, std::uint64_t epoch) {
-  return *relay.mine<Mailbox>(relay.mail.packets, epoch % 2 * relay.shape.ranks + client);
+/// Where a rank of this node is told of its client's header and chunks.
+WW_DEVICE const Mailbox& packet_mailbox(const Relay& relay, int rank, int client, std::uint64_t epoch) {
+  return *relay.at<Mailbox>(rank, relay.mail.packets, epoch % 2 * relay.shape.ranks + client);
 }
 
 /// One block.
@@ -62,17 +62,19 @@ class Survey {
                                     relay_.staging.packet_at(relay_.rails.inlet_of(source, relay_.own_node), epoch_));
   }
 
-  /// The stream has finished with the buffer's last rows by now, so the post is also the credit to overwrite them.
   WW_DEVICE bool await_headers() const {
-    const auto accept = [&](int source, Post post) {
-      return post.arrived && has_same_options(relay_, operation(), source, post.message);
-    };
-    const bool here = relay_.with_all_clients([&](int, int client) {
-      return accept(client, relay_.await(packet_mailbox(relay_, client, epoch_), client, epoch_ * kStages, operation(), true));
+    // The stream has finished with the buffer's last rows by now, so this is the credit to overwrite them.
+    relay_.post_to_all<true>(relay_.mail.credits, epoch_);
+    // Each rank waits for every header itself, so that an error names the rank that is missing.
+    bool here = true;
+    for_each(block_, relay_.shape.ranks, [&](int source) {
+      const Mailbox& mailbox = packet_mailbox(relay_, relay_.rails.partner_of(source, relay_.own_node), source, epoch_);
+      if (!here) return;
+      const Post post = relay_.await(mailbox, source, epoch_ * kStages, operation(), true);
+      here = post.arrived && has_same_options(relay_, operation(), source, post.message);
     });
-    if (!here) return false;
-    relay_.post_to_all<true>(relay_.mail.headers_here, epoch_, relay_.site.options);
-    return relay_.await_all<true>(relay_.mail.headers_here, epoch_, operation(), true, accept);
+    if (!block_.all(here)) return false;
+    return relay_.await_all<true>(relay_.mail.credits, epoch_, operation(), true, [](int, Post) { return true; });
   }
 
   /// This rank's own terms are those of its send half, so they too come from its header.
@@ -109,7 +111,9 @@ class Survey {
         const std::uint32_t rows = exists ? counts_of(source)[bin] : 0;
         const std::uint32_t end = total + warp.running_sum(rows);
         if (exists && relay_.rails.partner_of(source, relay_.own_node) == relay_.comm.rank()) {
-          kept<std::uint32_t>(kept_.client_starts)[relay_.rails.inlet_of(source, relay_.own_node) * relay_.shape.bins + bin] = end - rows;
+          kept<std::uint32_t>(
+              kept_.client_starts)[relay_.rails.inlet_of(source, relay_.own_node) * relay_.shape.bins + bin] =
+              end - rows;
         }
         total = warp.shuffle(end, kWarpSize - 1);
       }
@@ -118,7 +122,8 @@ class Survey {
   }
 
   WW_DEVICE const std::uint32_t* counts_of(int source) const {
-    return reinterpret_cast<const std::uint32_t*>(reinterpret_cast<const std::byte*>(&packet_of(source)) + Staging::kCounts);
+    return reinterpret_cast<const std::uint32_t*>(reinterpret_cast<const std::byte*>(&packet_of(source)) +
+                                                  Staging::kCounts);
   }
 
   WW_DEVICE void lay_out() const {
@@ -149,7 +154,8 @@ class Survey {
   WW_DEVICE bool judge() const {
     int index = 0;
     while (index < locals() && shared_.totals.need[index] <= shared_.room[index]) ++index;
-    const Verdict verdict = index < locals() ? Verdict{relay_.comm.member(Team::local, index), shared_.totals.need[index], shared_.room[index]}
+    const Verdict verdict = index < locals() ? Verdict{relay_.comm.member(Team::local, index),
+                                                       shared_.totals.need[index], shared_.room[index]}
                                              : Verdict{-1, 0, 0};
     RelayState& state = relay_.relay_state();
     if (block_.rank() == 0) state.verdict = verdict;
@@ -157,9 +163,11 @@ class Survey {
     const bool told = !state.awaits_verdicts || relay_.with_all_clients([&](int, int client) {
       return client == relay_.comm.rank() ||
              relay_.send(client, relay_.mail.verdicts + relay_.comm.rank() * sizeof(Verdict),
-                         relay_.mail.state + offsetof(RelayState, verdict), sizeof(Verdict), relay_.mail.verdicts_here, epoch_, 0);
+                         relay_.mail.state + offsetof(RelayState, verdict), sizeof(Verdict), relay_.mail.verdicts_here,
+                         epoch_, 0);
     });
-    if (verdict.rank >= 0 && block_.rank() == 0) report_overflow(relay_, operation(), verdict.rank, verdict.need, verdict.room);
+    if (verdict.rank >= 0 && block_.rank() == 0)
+      report_overflow(relay_, operation(), verdict.rank, verdict.need, verdict.room);
     return told && verdict.rank < 0;
   }
 

@@ -21,7 +21,8 @@ WW_DEVICE void take_turn(const TurnArguments& arguments) {
   const auto accept = [&](int source, Post post) {
     return post.arrived && (post.overtaken || has_same_options(relay, operation, source, post.message));
   };
-  if (!Block{}.all(!relay.comm.failed() && is_in_turn(relay, operation, state.pending, 0) && may_use_window(relay, operation)))
+  if (!Block{}.all(!relay.comm.failed() && is_in_turn(relay, operation, state.pending, 0) &&
+                   may_use_window(relay, operation)))
     return;
   for (int buffer = 0; waits && buffer < kMaxBuffers; ++buffer) {
     if (!relay.flush_packets(buffer)) return;
@@ -33,7 +34,8 @@ WW_DEVICE void take_turn(const TurnArguments& arguments) {
   });
   if (!waits || !told) return;
   relay.with_all_partners([&](int, int partner) {
-    return accept(partner, relay.await(*relay.mine<Mailbox>(relay.mail.turns, partner), partner, epoch, operation, true));
+    return accept(partner,
+                  relay.await(*relay.mine<Mailbox>(relay.mail.turns, partner), partner, epoch, operation, true));
   });
 }
 
