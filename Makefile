@@ -1,6 +1,7 @@
 # Front door to the CMake presets and to pip. Each target first installs the packages that are missing.
 #   PRESET=debug|asan|tsan   another build, of the C++ alone
 #   CMAKE_FLAGS=...          for example -DWARPWIRE_CUDA=OFF
+#   WHEEL_FLAGS=...          the same, for the wheel alone
 
 PRESET ?= release
 BUILD := build/$(PRESET)
@@ -21,7 +22,7 @@ wheel:
 	scripts/install-packages.sh build
 	scripts/python-env.sh build
 	rm -rf build/dist
-	CMAKE_ARGS="-DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_FLAGS)" \
+	CMAKE_ARGS="-DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_FLAGS) $(WHEEL_FLAGS)" \
 	  $(VENV)/pip wheel --quiet --no-deps --no-build-isolation -C build-dir=build/wheel --wheel-dir build/dist .
 	$(VENV)/pip install --quiet --no-deps --force-reinstall build/dist/*.whl
 

@@ -11,12 +11,14 @@
 #   mps        the same with ranks as processes, under an MPS daemon of its own
 #   primitives barrier, put, get and the collectives, under MPS
 #   nvshmem    NVSHMEM's barrier and put, likewise. It needs MPI and the nvidia-nvshmem wheel
+#   network    2 nodes of 4 ranks over loopback, the put beside plain UCX, and the ring's rate, under MPS
 #   wheel      builds the Python package and installs it in build/gpu-python. It needs scikit-build-core and nanobind
 #   pytest     the Python tests on the GPU, under MPS. They need torch, transformers, CuPy, pytest and Hypothesis
 #   host-time  what an eager call from Python costs the host, under MPS
 #   all-reduce ours beside torch's symmetric memory, under MPS
 #
-# ROUTING_LOG=FILE   an OLMoE router log that test, bench and mps also replay
+# WARPWIRE_UCX=DIR   a UCX with its CUDA module, for the tests and network. By default build/ucx
+# ROUTING_LOG=FILE   an OLMoE router log that test, bench, mps and network also replay
 # FLOOR_PROBE=FILE   a CUDA program that takes a token count and prints a "floor:" line; bench also runs it
 # PROXY_PROBE=FILE   one that takes "proxy" and prints a bare proxy's round trip; primitives also runs it
 set -euo pipefail
@@ -110,6 +112,18 @@ primitives() {
 
 step_primitives() { under_mps primitives; }
 
+network() {
+  local run=(timeout 600 "$build/bin/warpwire" run)
+  local suite=("${run[@]}" -n 8 -- "$build/bin/warpwire_suite" --target=cuda --rank-per-process --nodes=2 --gtest_brief=1)
+  CUDA_DEVICE_MAX_CONNECTIONS=8 "${suite[@]}" '--gtest_filter=Channel.*:Transfer.Puts*:Collective.*:MoeFormats.Every*:MoeNodes.*'
+  [[ -z ${ROUTING_LOG:-} ]] || CUDA_DEVICE_MAX_CONNECTIONS=8 "${suite[@]}" --routing="$ROUTING_LOG" '--gtest_filter=*RouterLog'
+  timeout 300 "$build/bin/warpwire" bench moe --backend cuda --ranks 8 --nodes 2 --tokens 1,128
+  "${run[@]}" -n 2 --nodes 2 -- "$build/bin/ucx_put" cuda
+  timeout 120 "$build/bin/ring_rate_cuda"
+}
+
+step_network() { under_mps network; }
+
 step_nvshmem() {
   local home mpi
   home=$(python3 -c 'import nvidia.nvshmem as package; print(package.__path__[0])')
@@ -135,7 +149,7 @@ step_all-reduce() {
     python3 -m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=8 bench/torch_all_reduce.py
 }
 
-(($# > 0)) || set -- build test test-mps memcheck bench layouts mps primitives nvshmem wheel pytest host-time all-reduce
+(($# > 0)) || set -- build test test-mps memcheck bench layouts mps primitives network nvshmem wheel pytest host-time all-reduce
 for step in "$@"; do
   if ! declare -F "step_$step" >/dev/null; then
     echo "$0: \"$step\" is not a step. The top of this script lists them." >&2

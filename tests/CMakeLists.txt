@@ -4,7 +4,6 @@ find_package(GTest REQUIRED)
 set(test_flags $<$<CONFIG:Release>:-O1>)
 
 add_library(test_support STATIC
-  fiber/scheduler.cpp
   support/collective_rig.cpp
   support/main.cpp
   support/moe_rig.cpp
@@ -31,13 +30,13 @@ function(add_test_target name)
     target_link_libraries(${program}_${name} PRIVATE warpwire_internal)
     target_compile_definitions(${program}_${name} PRIVATE WW_KERNEL_TABLE=${program}_${name} ${ARGN})
     target_compile_options(${program}_${name} PRIVATE ${test_flags})
-    target_link_libraries(test_support PRIVATE ${program}_${name})
+    target_sources(warpwire_suite PRIVATE $<TARGET_OBJECTS:${program}_${name}>)
+    # The linter need not read the same kernels for each width.
+    if(name STREQUAL fiber64)
+      set_target_properties(${program}_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    endif()
   endforeach()
 endfunction()
-foreach(lanes 32 64)
-  add_test_target(fiber${lanes} WW_TARGET_HEADER="fiber/target.hpp" WW_TARGET=fiber${lanes}_target WW_FIBER_LANES=${lanes})
-endforeach()
-add_test_target(unordered WW_TARGET_HEADER="support/unordered_target.hpp")
 
 # The suite runs on every target.
 add_executable(warpwire_suite
@@ -59,6 +58,15 @@ add_executable(warpwire_suite
   suite/transfer_test.cpp
   suite/window_test.cpp)
 target_link_libraries(warpwire_suite PRIVATE test_support warpwire_bench)
+if(WARPWIRE_SANITIZE STREQUAL thread)
+  add_test_target(unordered WW_TARGET_HEADER="support/unordered_target.hpp")
+elseif(NOT WARPWIRE_SANITIZE)
+  # The sanitizers cannot follow a switch between fibers.
+  target_sources(warpwire_suite PRIVATE fiber/scheduler.cpp)
+  foreach(lanes 32 64)
+    add_test_target(fiber${lanes} WW_TARGET_HEADER="fiber/target.hpp" WW_TARGET=fiber${lanes}_target WW_FIBER_LANES=${lanes})
+  endforeach()
+endif()
 
 # These need no particular device.
 add_executable(warpwire_host_tests
@@ -84,6 +92,9 @@ target_compile_options(warpwire_host_tests PRIVATE ${test_flags})
 if(WARPWIRE_SANITIZE)
   set(slow --slow)
 endif()
+if(WARPWIRE_SANITIZE STREQUAL thread)
+  set(network --shuffled)
+endif()
 
 # add_suite(<name> <target> <filter> <row path> [arguments])
 function(add_suite name target filter row_path)
@@ -91,20 +102,27 @@ function(add_suite name target filter row_path)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT WARPWIRE_ROW_PATH=${row_path} SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
+# Those that deal their own ranks into nodes, and those that hold in any nodes.
+set(with_own_nodes MoeNodes.*:MoeScale.*:Network.*:TwoLinks.*)
+set(in_any_nodes Channel.*:Transfer.*:Collective.*:Moe*)
+set(slow_and_local Transfer.Offsets*:Channel.AnIdle*)
+
 add_test(NAME host COMMAND warpwire_host_tests ${slow})
-add_suite(cpu cpu -Cuda.* auto)
-add_suite(cpu_bulk cpu Moe* bulk)
+add_suite(cpu cpu -Cuda.* auto ${network})
+add_suite(cpu_bulk cpu Moe*:-${with_own_nodes} bulk)
 add_test(NAME cpu_processes
          COMMAND warpwire_cli run -n 8 -- $<TARGET_FILE:warpwire_suite> --rank-per-process --gtest_brief=1
-                 --gtest_filter=Moe*:DeviceApi.*:Channel.*:Transfer.*:Collective.* ${slow})
+                 --gtest_filter=Moe*:DeviceApi.*:Channel.*:Transfer.*:Collective.*:-${with_own_nodes}:${slow_and_local} ${slow})
+set(across_nodes ${in_any_nodes}:-${with_own_nodes}:${slow_and_local})
+add_suite(cpu_nodes cpu Processes.*:${across_nodes} auto --nodes=2 ${network})
 
 if(WARPWIRE_SANITIZE STREQUAL thread)
   add_suite(tsan_sees_a_missing_release unordered MoeStreams.RoundsWithNoBarrier* auto)
   set_tests_properties(tsan_sees_a_missing_release PROPERTIES PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race")
 elseif(NOT WARPWIRE_SANITIZE)
-  # The sanitizers cannot follow a switch between fibers.
-  add_suite(fiber32 fiber32 -Cuda.* auto)
-  add_suite(fiber64 fiber64 -Cuda.* auto)
+  add_suite(fiber32 fiber32 -Cuda.*:${slow_and_local} auto --shuffled)
+  add_suite(fiber64 fiber64 -Cuda.*:${slow_and_local} auto --shuffled)
+  add_suite(fiber32_nodes fiber32 ${across_nodes} auto --nodes-in-turn=3 --shuffled)
   add_test(NAME installed_package
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check_install.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
 endif()
@@ -127,6 +145,7 @@ if(WARPWIRE_WITH_CUDA)
       "dispatch_send..warpwire dispatch_recv..warpwire combine_send..warpwire combine_recv.*warpwire dispatch..warpwire combine")
   endif()
   add_suite(cuda cuda * vector ${optional})
-  add_suite(cuda_bulk cuda Moe* bulk ${optional})
-  set_tests_properties(cuda cuda_bulk PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
+  add_suite(cuda_bulk cuda Moe*:-${with_own_nodes} bulk ${optional})
+  add_suite(cuda_nodes cuda ${across_nodes} auto --nodes=2 ${optional})
+  set_tests_properties(cuda cuda_bulk cuda_nodes PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
 endif()

@@ -69,6 +69,8 @@ guest_job() {
 
 unpack_packages() {
   local image package
+  # A new machine may have no package lists, or old ones.
+  ((EUID != 0)) || apt-get update -qq || true
   image=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2; exit }') || true
   [[ -n $image ]] || fail "apt knows no linux-image-amd64. This needs Debian on x86-64, after apt-get update."
   apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$image" busybox-static ||

@@ -156,9 +156,13 @@ constexpr int kRaces = 50;
 void count_overtakings(bool fenced, const std::function<void(std::uint64_t)>& judge) {
   const ScopedNodes nodes({0, 1});
   const auto two_links = [&](detail::CommSetup& setup) {
-    setup.options.network.devices = {under_test().links};
+    if (!under_test().links.empty()) setup.options.network.devices = {under_test().links};
     const detail::TransportFactory open = setup.open_transport ? setup.open_transport : detail::open_ucx;
-    if (!fenced) setup.open_transport = [open](const auto& choice) { return without_fences(open(choice)); };
+    setup.open_transport = [open, fenced](detail::TransportChoice choice) {
+      // Two connections over one interface are two links as well.
+      if (!choice.cards.front().rdma) choice.cards.resize(2, detail::Card(choice.cards.front()));
+      return fenced ? open(choice) : without_fences(open(choice));
+    };
   };
   on_ranks(2,
            [&](Communicator& comm) {

@@ -73,7 +73,6 @@ TEST(Processes, ARankKilledInsideDispatchIsNamedAtOnce) {
 }
 
 TEST(Processes, AStoppedPeerIsNamedByTheDeadlineOfAPutToIt) {
-  if (under_test().shuffled) GTEST_SKIP() << "The model joins only threads.";
   const ScopedNodes nodes({0, 1});
   const auto body = [](Communicator& comm) {
     const Window window = comm.allocate(64);

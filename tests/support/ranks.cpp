@@ -1,6 +1,7 @@
 #include "support/ranks.hpp"
 
 #include "bootstrap/environment.hpp"
+#include "support/process.hpp"
 #include "support/shuffled_network.hpp"
 
 namespace warpwire::test {
@@ -42,7 +43,7 @@ Communicator connect(const detail::Invitation& invitation, int rank, int size, c
         return under_test().make_backend(choice);
       }};
   if (under_test().spans_nodes) setup.options.node = std::to_string(under_test().node_of(rank, size));
-  if (under_test().shuffled) setup.open_transport = open_shuffled_network;
+  if (under_test().shuffled && !is_rank_process()) setup.open_transport = open_shuffled_network;
   if (options.customise) options.customise(setup);
   return Communicator(detail::CommState::create(setup));
 }

@@ -4,21 +4,16 @@
 
 using warpwire::detail::KernelTable;
 
-KernelTable collectives_fiber32();
-KernelTable comm_fiber32();
-KernelTable moe_fiber32();
-KernelTable relay_fiber32();
-KernelTable test_fiber32();
-KernelTable collectives_fiber64();
-KernelTable comm_fiber64();
-KernelTable moe_fiber64();
-KernelTable relay_fiber64();
-KernelTable test_fiber64();
-KernelTable collectives_unordered();
-KernelTable comm_unordered();
-KernelTable moe_unordered();
-KernelTable relay_unordered();
-KernelTable test_unordered();
+// A build has only the targets that its tests use, and the others are null.
+#define WW_DECLARE_TARGET(name)                  \
+  [[gnu::weak]] KernelTable collectives_##name(); \
+  [[gnu::weak]] KernelTable comm_##name();        \
+  [[gnu::weak]] KernelTable moe_##name();         \
+  [[gnu::weak]] KernelTable relay_##name();       \
+  [[gnu::weak]] KernelTable test_##name();
+WW_DECLARE_TARGET(fiber32)
+WW_DECLARE_TARGET(fiber64)
+WW_DECLARE_TARGET(unordered)
 
 namespace warpwire::test {
 namespace {
@@ -54,15 +49,13 @@ class RetargetedBackend : public detail::CpuBackend {
 }  // namespace
 
 std::unique_ptr<detail::Backend> Target::make_backend(const detail::BackendChoice& choice) const {
-  if (name == "fiber32")
-    return std::make_unique<RetargetedBackend>(
-        32, Tables{collectives_fiber32(), comm_fiber32(), moe_fiber32(), relay_fiber32(), test_fiber32()});
-  if (name == "fiber64")
-    return std::make_unique<RetargetedBackend>(
-        64, Tables{collectives_fiber64(), comm_fiber64(), moe_fiber64(), relay_fiber64(), test_fiber64()});
-  if (name == "unordered")
-    return std::make_unique<RetargetedBackend>(
-        1, Tables{collectives_unordered(), comm_unordered(), moe_unordered(), relay_unordered(), test_unordered()});
+#define WW_TRY_TARGET(target, warp_size) \
+  if (name == #target && test_##target != nullptr) { \
+    return std::make_unique<RetargetedBackend>(warp_size, Tables{collectives_##target(), comm_##target(), moe_##target(), relay_##target(), test_##target()}); \
+  }
+  WW_TRY_TARGET(fiber32, 32)
+  WW_TRY_TARGET(fiber64, 64)
+  WW_TRY_TARGET(unordered, 1)
   return detail::make_backend({name, choice.device, choice.index_on_host});
 }
 
