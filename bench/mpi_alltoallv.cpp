@@ -60,7 +60,11 @@ class MpiExchange {
     patterns.check({outputs_[kRow].data(), field_bytes_[kRow]}, Pattern::bytes, round_.received_keys(rank_));
     patterns.check({outputs_[kScales].data(), field_bytes_[kScales]}, Pattern::other_bytes,
                    round_.received_keys(rank_));
-    patterns.check({out_.data(), result_bytes_}, Pattern::bf16, round_.summed_keys(rank_, comm_.nodes()), static_cast<int>(top_k_));
+    // It rounds once, wherever the ranks are.
+    std::vector<int> everyone(sent_.rows.size());
+    std::iota(everyone.begin(), everyone.end(), 0);
+    patterns.check({out_.data(), result_bytes_}, Pattern::bf16, round_.summed_keys(rank_, {everyone}),
+                   static_cast<int>(top_k_));
   }
 
  private:

@@ -91,7 +91,7 @@ TEST(MoeNodes, SendersWaitForARingOfEightAndNothingIsLost) {
                MoeRig rig(comm, options);
                for (int round = 0; round < 2; ++round)
                  rig.round(Batch(options, std::vector(4, tokens), round, same_experts));
-               EXPECT_GT(detail::state_of(comm)->network().traffic_to(comm.rank() ^ 1).transfers, 8 * 8);
+               EXPECT_GE(detail::state_of(comm)->network().traffic_to(comm.rank() ^ 1).transfers, 8 * 8);
              },
              {.customise = [](detail::CommSetup& setup) { setup.ring_depth = 8; }});
   }

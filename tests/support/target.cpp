@@ -5,7 +5,7 @@
 using warpwire::detail::KernelTable;
 
 // A build has only the targets that its tests use, and the others are null.
-#define WW_DECLARE_TARGET(name)                  \
+#define WW_DECLARE_TARGET(name)                   \
   [[gnu::weak]] KernelTable collectives_##name(); \
   [[gnu::weak]] KernelTable comm_##name();        \
   [[gnu::weak]] KernelTable moe_##name();         \
@@ -49,9 +49,10 @@ class RetargetedBackend : public detail::CpuBackend {
 }  // namespace
 
 std::unique_ptr<detail::Backend> Target::make_backend(const detail::BackendChoice& choice) const {
-#define WW_TRY_TARGET(target, warp_size) \
-  if (name == #target && test_##target != nullptr) { \
-    return std::make_unique<RetargetedBackend>(warp_size, Tables{collectives_##target(), comm_##target(), moe_##target(), relay_##target(), test_##target()}); \
+#define WW_TRY_TARGET(target, warp_size)                                                                              \
+  if (name == #target && test_##target != nullptr) {                                                                  \
+    return std::make_unique<RetargetedBackend>(warp_size, Tables{collectives_##target(), comm_##target(),             \
+                                                                 moe_##target(), relay_##target(), test_##target()}); \
   }
   WW_TRY_TARGET(fiber32, 32)
   WW_TRY_TARGET(fiber64, 64)
