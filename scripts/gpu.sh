@@ -115,14 +115,15 @@ step_primitives() { under_mps primitives; }
 network() {
   local run=(timeout 600 "$build/bin/warpwire" run)
   local suite=("${run[@]}" -n 8 -- "$build/bin/warpwire_suite" --target=cuda --rank-per-process --nodes=2 --gtest_brief=1)
-  CUDA_DEVICE_MAX_CONNECTIONS=8 "${suite[@]}" '--gtest_filter=Channel.*:Transfer.Puts*:Collective.*:MoeFormats.Every*:MoeNodes.*'
-  [[ -z ${ROUTING_LOG:-} ]] || CUDA_DEVICE_MAX_CONNECTIONS=8 "${suite[@]}" --routing="$ROUTING_LOG" '--gtest_filter=*RouterLog'
-  timeout 300 "$build/bin/warpwire" bench moe --backend cuda --ranks 8 --nodes 2 --tokens 1,128
+  # The smallest use first.
   "${run[@]}" -n 2 --nodes 2 -- "$build/bin/ucx_put" cuda
+  "${suite[@]}" '--gtest_filter=Channel.*:Transfer.Puts*:Collective.*:MoeFormats.Every*:MoeNodes.*'
+  [[ -z ${ROUTING_LOG:-} ]] || "${suite[@]}" --routing="$ROUTING_LOG" '--gtest_filter=*RouterLog'
+  timeout 300 "$build/bin/warpwire" bench moe --backend cuda --ranks 8 --nodes 2 --tokens 1,128
   timeout 120 "$build/bin/ring_rate_cuda"
 }
 
-step_network() { under_mps network; }
+step_network() { CUDA_DEVICE_MAX_CONNECTIONS=8 under_mps network; }
 
 step_nvshmem() {
   local home mpi

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/scaling.md. Memory is what the package computes; times are a model, and were not measured."""
+"""Prints the table of docs/scaling.md. Memory is what the package computes. Times are a model, and not measured."""
 
 from dataclasses import dataclass
 from math import ceil, comb

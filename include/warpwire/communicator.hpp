@@ -141,7 +141,8 @@ class Communicator {
   /// What a kernel's `DeviceComm` parameter takes.
   detail::CommHandle handle() const;
 
-  /// Never waits for a peer: this rank's kernels that still wait for one give up.
+  /// This rank's kernels that still wait for a peer give up. It waits only for the network to deliver what this rank
+  /// has sent, for at most 0.8 of the timeout.
   void close() noexcept;
 
  private:

@@ -53,7 +53,7 @@ class Window {
   /// What a kernel's `DeviceWindow` parameter takes.
   detail::WindowHandle handle() const;
 
-  /// Local, and never waits. Peers keep their access to this rank's memory.
+  /// Local, and never waits. Peers keep their access to this rank's memory; over the network, those that have used it.
   void close() noexcept { state_.reset(); }
 
  private:

@@ -237,6 +237,7 @@ class Communicator:
 
         Like the other collectives it is stream-ordered, may be captured, and reads an `x` that lies in a window where
         it is. f32, f16 and bf16 are summed in f32, in rank order, and rounded once. i32 and i64 wrap round.
+        Across nodes, each node's sum is made in that way, and then their sum.
         """
         return _collectives.run(self._core, self._libraries, _core.Collective.all_reduce, x, out, "auto", stream)
 
@@ -253,7 +254,10 @@ class Communicator:
         return _collectives.run(self._core, self._libraries, _core.Collective.all_to_all, x, out, path, stream)
 
     def close(self) -> None:
-        """Ends this rank's part. It never waits for a peer: kernels and calls that still wait for one give up."""
+        """Ends this rank's part. Kernels and calls that still wait for a peer give up.
+
+        It waits only for the network to deliver what this rank has sent, for at most 0.8 of the timeout.
+        """
         self._core.close()
 
     def __enter__(self) -> "Communicator":

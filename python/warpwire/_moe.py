@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from warpwire import _core, _moe_calls, _moe_options
-from warpwire._arguments import failing_together, integer, naming, refusal
+from warpwire._arguments import failing_together, naming, refusal
 from warpwire._arrays import Array, Shape
 from warpwire._communicator import Communicator
 from warpwire._dispatched import Dispatched, PendingCombine, PendingDispatch, Routing
@@ -230,6 +230,7 @@ class MoeExchange:
         """Takes the experts' rows home, and returns each token's sum, [T, hidden]: `out`, or a new array of y's kind.
 
         The sum is made in f32, in a fixed order, and rounded once. A token whose ids are all -1 gives only its bias.
+        Across nodes, each node's share is rounded too.
 
         Args:
             y: One row for each row of `got.tokens`. It may end after the last row in use.

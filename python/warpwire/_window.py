@@ -44,7 +44,10 @@ class Window:
         return library.wrap(memory, element, sizes)
 
     def close(self) -> None:
-        """Lets go of the memory. It is local and never waits, and peers keep their access."""
+        """Lets go of the memory. It is local and never waits, and peers keep their access.
+
+        Over the network, only those keep it that have used the window already.
+        """
         self._core.close()
         self._owner = None
 

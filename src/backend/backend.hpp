@@ -69,7 +69,7 @@ class AddressRange {
 
 /// A zero-filled page of host memory that kernels can reach.
 struct PinnedPage {
-  static constexpr std::size_t kBytes = 64 << 10;
+  static constexpr std::size_t kBytes = 128 << 10;
 
   std::shared_ptr<std::byte> host;
   std::byte* device;

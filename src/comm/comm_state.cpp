@@ -117,7 +117,7 @@ void CommState::connect() {
   errors_ = std::make_unique<ErrorState>(*mesh_, page, options.timeout);
   std::vector<MeshObserver*> observers{errors_.get()};
   if (!failure) {
-    proxy_ = std::make_unique<Proxy>(*this, reinterpret_cast<HostStatus*>(page.host.get())->ring, setup_.ring_depth);
+    proxy_ = std::make_unique<Proxy>(*this, *reinterpret_cast<HostStatus*>(page.host.get()), setup_.ring_depth);
     observers.push_back(proxy_.get());
   }
   mesh_->start(std::move(observers));

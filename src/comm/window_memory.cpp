@@ -78,6 +78,7 @@ class WindowBuilder {
         upload_starts_unless_flat();
         owned = comm_.reclaimer().guard<const WindowMemory>(memory_);
         comm_.windows().enter(memory_, owned);
+        comm_.network().expose_early(*memory_);
       } catch (const DriverError& error) {
         explain_memory_failure(error, backend_, 0);
       }

@@ -55,9 +55,15 @@ class Settings {
     set("MAX_RMA_RAILS", "1");
     // By default a fence waits for all of a worker's peers, with no deadline, and over Soft-RoCE breaks the connection.
     set("FENCE_MODE", "ep_based");
+    // It would turn a put into a rendezvous, which that fence is not known to order.
+    set("RMA_PPLN_ENABLE", "n");
+    // The cache is filled by a module that needs libcudart. Without that, UCX takes a GPU's window for host memory.
+    if (choice.backend == "cuda") suggest("MEMTYPE_CACHE", "n");
     const std::string for_gpus = choice.backend == "cuda" ? ",cuda_copy" : "";
     if (!card.rdma) {
       set("TLS", "tcp" + for_gpus);
+      // Or a firewall that drops packets would hold the proxy, and so `close`, for minutes.
+      suggest("TCP_CONN_NB", "y");
       suggest("TCP_TX_SEG_SIZE", "256k");
       suggest("TCP_RX_SEG_SIZE", "256k");
       suggest("TCP_MAX_NUM_EPS", "inf");

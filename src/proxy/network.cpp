@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/log.hpp"
 #include "comm/window_memory.hpp"
 #include "net/ucx_library.hpp"
 
@@ -13,8 +14,9 @@ constexpr double kShareOfTimeout = 0.8;
 
 }  // namespace
 
-Network::Network(CommState& comm, PollingThread& first)
+Network::Network(CommState& comm, NetworkProgress& progress, PollingThread& first)
     : comm_(comm),
+      progress_(progress),
       patience_(kShareOfTimeout * comm.setup().options.timeout),
       peers_(comm.size()),
       exposures_(std::make_shared<Exposures>([this](int peer, std::uint64_t window) {
@@ -33,7 +35,16 @@ void Network::open_if_wanted() {
   const bool spans = comm_.membership().spans_nodes();
   if (!options.devices.empty()) choose_own_cards();
   const bool named = options.connections == Connections::all || (spans && options.connections);
-  if (named || (spans && (comm_.setup().open_transport || ucx::is_installed()))) open();
+  if (named || (spans && (comm_.setup().open_transport || ucx::is_installed()))) region_of(comm_.control());
+}
+
+void Network::expose_early(const WindowMemory& window) {
+  if (!is_open_ || window.handle.nbytes == 0) return;
+  try {
+    region_of(window);
+  } catch (const Error& error) {
+    log_info(fmt::format("A window can be used only within its node: {}", error.what()));
+  }
 }
 
 std::vector<Card> Network::choose_own_cards() const {
@@ -118,12 +129,6 @@ void Network::add(const Request& request, std::uint64_t end) {
   send(request.peer, NetworkShare::Posted{request, end});
 }
 
-bool Network::idle() noexcept {
-  if (pending_ != 0) return false;
-  const std::lock_guard lock(reporting_);
-  return !engine_ || engine_->done();
-}
-
 void Network::hear(int peer, std::string_view bytes) {
   try {
     Note note = Note::decode(bytes);
@@ -159,17 +164,11 @@ void Network::count(int peer, std::size_t bytes) {
 }
 
 void Network::report(int peer, const Completions& done) {
-  const ControlLayout layout{static_cast<std::size_t>(comm_.size())};
-  std::byte* control = comm_.control().local();
-  std::vector<CopyEngine::Store> stores;
-  const std::lock_guard lock(reporting_);
-  for (const auto& [slot, amount] : done.local_signals) {
-    stores.push_back({control + layout.signal(comm_.rank(), slot, ControlLayout::kTransferDone),
-                      local_totals_[slot] += amount, sizeof amount});
-  }
-  for (const auto& [queue, end] : done.ends) stores.push_back({control + layout.done(peer, queue), end, sizeof end});
-  if (!engine_) engine_ = comm_.backend().open_copy_engine(comm_.backend().device().identity);
-  engine_->submit({}, stores);
+  // Release: pairs with the acquire of a kernel's wait. The signals come first, so a flush covers them.
+  for (const auto& [slot, amount] : done.local_signals)
+    std::atomic_ref(progress_.local_signals[slot]).fetch_add(amount, std::memory_order_release);
+  for (const auto& [queue, end] : done.ends)
+    std::atomic_ref(progress_.done[peer][queue - kQueues]).store(end, std::memory_order_release);
   pending_ -= done.requests;
 }
 

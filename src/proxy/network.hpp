@@ -17,11 +17,13 @@ class Network {
   };
 
   /// `first` is the thread that reads the ring, and that runs `first_share`.
-  Network(CommState& comm, PollingThread& first);
+  Network(CommState& comm, NetworkProgress& progress, PollingThread& first);
 
   /// At a communicator's start. Opens the transport if the ranks span nodes or an option speaks of it.
   void open_if_wanted();
   void open();
+  /// If it is open, registers a new window now, as on a GPU that calls the driver. Its first use reports a failure.
+  void expose_early(const WindowMemory& window);
   /// Opens it, or throws Unsupported if the connections leave the peer out.
   void require(std::string_view operation, int peer);
   /// The same for all of this rank's partners and clients.
@@ -34,7 +36,7 @@ class Network {
   void add(const Request& request, std::uint64_t end);
   /// Whether it should leave requests in the ring for now, which in time makes kernels wait.
   bool is_crowded() const { return pending_ >= kMostPending; }
-  bool idle() noexcept;
+  bool idle() const { return pending_ == 0; }
 
   // For the control thread.
   void hear(int peer, std::string_view bytes);
@@ -77,6 +79,7 @@ class Network {
   void send(int peer, NetworkShare::Message message);
 
   CommState& comm_;
+  NetworkProgress& progress_;
   std::atomic<double> patience_;
   std::vector<Peer> peers_;
   std::atomic<std::size_t> pending_ = 0;
@@ -87,10 +90,6 @@ class Network {
   std::string cards_;
   std::string medium_;
   std::unique_ptr<Transport> transport_;
-
-  std::mutex reporting_;  // Guards the next two.
-  std::unique_ptr<CopyEngine> engine_;
-  std::map<int, std::uint64_t> local_totals_;
 
   std::deque<NetworkShare> shares_;
   PollingThread& first_thread_;

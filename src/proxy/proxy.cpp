@@ -13,8 +13,12 @@ constexpr int kMostInTurn = 256;
 
 }  // namespace
 
-Proxy::Proxy(CommState& comm, Ring& ring, std::uint32_t depth)
-    : comm_(comm), ring_(ring, depth), engines_(comm), thread_(*this, comm.backend()), network_(comm, thread_) {}
+Proxy::Proxy(CommState& comm, HostStatus& status, std::uint32_t depth)
+    : comm_(comm),
+      ring_(status.ring, depth),
+      engines_(comm),
+      thread_(*this, comm.backend()),
+      network_(comm, status.network, thread_) {}
 
 /// After a failure the ring is still emptied, so that no kernel waits for room, but nothing more is copied or
 /// signalled.

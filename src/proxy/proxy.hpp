@@ -10,7 +10,7 @@ namespace warpwire::detail {
 /// The thread that does what a rank's kernels post to the ring. It starts at the first post, and sleeps when idle.
 class Proxy : public MeshObserver, PollingThread::Work {
  public:
-  Proxy(CommState& comm, Ring& ring, std::uint32_t depth);
+  Proxy(CommState& comm, HostStatus& status, std::uint32_t depth);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
   ~Proxy() override { stop(); }

@@ -13,6 +13,10 @@ echo "Two links, with the fence and without"
 "$here/in_namespaces.sh" "$here/under_torchrun.sh" "$2" "${suite[@]}" --rank-per-process --nodes-in-turn=2 \
   --links=link0+link1 '--gtest_filter=TwoLinks.*'
 
+echo "A link that drops all packets"
+"$here/in_namespaces.sh" "$here/with_dead_link.sh" "$here/under_torchrun.sh" "$2" "${suite[@]}" --rank-per-process \
+  --nodes-in-turn=2 --dead-link=link1 '--gtest_filter=Network.ALinkThatDrops*'
+
 echo "Soft-RoCE in a guest"
 WARPWIRE_SERVICE_LEVEL=1 WARPWIRE_TRAFFIC_CLASS=32 "$here/in_guest.sh" "${suite[@]}" --nodes=2 --slow \
   '--gtest_filter=Channel.PutsOfAny*:Channel.ATicket*:Channel.ASignal*:Channel.APost*:Transfer.PutsAndGets*:Collective.EachDtype*:MoeNodes.ASendHalf*:MoeNodes.AnOverflow*:MoeNodes.NodesMay*:Network.APutToAPeer*'

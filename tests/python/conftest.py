@@ -5,12 +5,14 @@ import os
 import pytest
 from hypothesis import Phase, settings
 
-from support import RankPool, Scripts
+from support import ROOT, RankPool, Scripts
 
 os.environ["WARPWIRE_INTERFACE"] = "lo"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"
+if (ROOT / "build/ucx").exists():
+    os.environ.setdefault("WARPWIRE_UCX", str(ROOT / "build/ucx"))
 
 KINDS = {"cpu": ["numpy", "torch", "dlpack"], "cuda": ["torch", "cupy", "dlpack"]}
 

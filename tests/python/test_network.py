@@ -1,9 +1,12 @@
+import time
+
 import ml_dtypes
 import numpy as np
 import pytest
-from support import raises
 
 import warpwire as ww
+from kinds import fetch, send
+from support import raises
 
 
 def values_of(rank, shape):
@@ -11,7 +14,7 @@ def values_of(rank, shape):
 
 
 def ids_of(rank):
-    return np.argsort(np.random.default_rng(100 + rank).random((70, 12)), axis=1)[:, :3]
+    return np.argsort(np.random.default_rng(100 + rank).random((70, 12)), axis=1)[:, :3].copy()
 
 
 def layer(comm, layout):
@@ -41,6 +44,27 @@ def test_a_layer_and_a_sum_span_nodes(layout, threads):
         crossing = (ids_of(rank) // 6 != rank // 2).any(axis=1).sum()
         assert counters[rank ^ 2]["dispatch_bytes"] == crossing * 33 * 4
         assert [peer["network_transfers"] > 0 for peer in counters] == [peer == rank ^ 2 for peer in range(4)]
+
+
+def queue_behind_a_late_peer(local, unique_id):
+    with ww.Communicator(unique_id, local.rank, 2, backend=local.backend, node=str(local.rank), timeout=20) as comm:
+        moe = ww.MoeExchange(comm, num_experts=12, top_k=3, hidden=33, max_tokens=70, dtype="f32")
+        x, ids = send(comm, "torch", values_of(comm.rank, (70, 33))), send(comm, "torch", ids_of(comm.rank))
+        # Over TCP, a GPU must have loaded the kernels that follow a dispatch.
+        half = x * 0.5
+        for late in range(2):
+            comm.barrier()
+            time.sleep(0.3 * (comm.rank == late))
+            got = moe.dispatch(half, ids)
+            out = moe.combine(got.tokens * 2.0, got)
+            comm.synchronize()
+            nodes = 1 + (np.ptp(ids_of(comm.rank) // 6, axis=1) != 0)
+            np.testing.assert_array_equal(fetch(out), values_of(comm.rank, (70, 33)) * nodes[:, None])
+        comm.barrier()
+
+
+def test_torchs_kernels_may_queue_behind_an_exchange_that_waits_for_the_network(ranks):
+    ranks(2, queue_behind_a_late_peer, ww.unique_id())
 
 
 @pytest.mark.parametrize(("nodes", "path"), [(1, "network"), (2, "network"), (2, "auto")])

@@ -43,7 +43,8 @@ TEST(MoeNodes, ATokenCrossesOnceForEachNodeAndWayInAFewTransfers) {
       const Dispatched got = rig.dispatch(batch.tokens(me));
       const PeerCounters out = rig.moe.counters()[partner];
       EXPECT_EQ(out.dispatch_bytes, sent * out_bytes);
-      EXPECT_LE(out.network_transfers, 8);
+      // A shared window can add one.
+      EXPECT_LE(out.network_transfers, 7);
       // Beside the rows: a header, and for each token its index and its slots.
       EXPECT_GE(out.network_bytes, sent * (out_bytes + 80));
       EXPECT_LE(out.network_bytes, sent * (out_bytes + 80) + 300);

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "comm/window_memory.hpp"
+#include "net/ucx_library.hpp"
 #include "support/collective_rig.hpp"
 #include "support/moe_rig.hpp"
 #include "support/shuffled_network.hpp"
@@ -182,11 +183,87 @@ TEST(TwoLinks, ASignalIsNeverSeenBeforeItsData) {
 }
 
 TEST(TwoLinks, WithoutTheFenceItIs) {
-  if (under_test().slow || under_test().is_fiber()) GTEST_SKIP() << "It is a race, and has nothing to do with lanes.";
+  if (under_test().links.empty()) GTEST_SKIP() << "Over loopback it is rare. `make test-network` gives --links.";
   count_overtakings(false, [](std::uint64_t rounds) {
     std::cout << "The signal came first in " << rounds << " rounds of " << kRaces << ".\n";
     EXPECT_GT(rounds, 0);
   });
+}
+
+// Two links are ordered by a flush, and one TCP link by itself. An RDMA card has only this fence.
+TEST(Network, UcxGetsAFenceBetweenAPutAndItsSignal) {
+  if (under_test().shuffled || under_test().rank_per_process) GTEST_SKIP() << "It watches this process's UCX.";
+  namespace ucx = detail::ucx;
+  static const ucx::Library real = ucx::library();
+  static std::string calls;
+  calls.clear();
+  auto& watched = const_cast<ucx::Library&>(ucx::library());
+  watched.ucp_put_nbx = [](ucx::Handle endpoint, const void* from, std::size_t bytes, auto... rest) {
+    calls += "put " + std::to_string(bytes) + ", ";
+    return real.ucp_put_nbx(endpoint, from, bytes, rest...);
+  };
+  watched.ucp_worker_fence = [](ucx::Handle worker) {
+    calls += "fence, ";
+    return real.ucp_worker_fence(worker);
+  };
+  const ScopedNodes nodes({0, 1});
+  on_ranks(2, [](Communicator& comm) {
+    const Window window = comm.allocate(64);
+    comm.rank() == 0 ? comm.put(window, 1, window.view().data(), 40, {.signal = 0}) : comm.wait_signal(0, 0, 1);
+    comm.barrier();
+  });
+  watched = real;
+  EXPECT_EQ(calls, "put 40, fence, put 8, ");
+}
+
+TEST(Network, ALinkThatDropsAllPacketsIsNamedAndHoldsUpNoClose) {
+  if (under_test().dead_link.empty()) GTEST_SKIP() << "It needs --dead-link, which `make test-network` gives.";
+  const ScopedNodes nodes({0, 1});
+  RankOptions options = with({.devices = {under_test().dead_link}});
+  options.timeout = 3;
+  on_ranks(
+      2,
+      [](Communicator& comm) {
+        const Window window = comm.allocate(64);
+        const auto put = [&] { comm.put(window, 1 - comm.rank(), window.view().data(), 8), comm.synchronize(); };
+        expect_error<PeerError>(put, {"cannot reach rank", under_test().dead_link});
+        EXPECT_LT(seconds_taken([&] { comm.close(); }), 3);
+      },
+      options);
+}
+
+TEST(Network, AWindowIsRegisteredWhenItIsMade) {
+  const ScopedNodes nodes({0, 1});
+  // It passes all on, but refuses to register on a proxy's thread, or a window of 13 bytes.
+  class Picky : public detail::Transport {
+   public:
+    explicit Picky(std::unique_ptr<detail::Transport> real) : real_(std::move(real)) {}
+    std::unique_ptr<detail::Worker> create_worker() override { return real_->create_worker(); }
+    std::unique_ptr<detail::Region> expose(std::byte* data, std::size_t bytes) override {
+      if (bytes == 13) throw Error("It is unlucky.");
+      if (std::this_thread::get_id() != owner_) throw Error("It is too late.");
+      return real_->expose(data, bytes);
+    }
+
+   private:
+    std::unique_ptr<detail::Transport> real_;
+    std::thread::id owner_ = std::this_thread::get_id();
+  };
+  const auto picky = [](detail::CommSetup& setup) {
+    const detail::TransportFactory open = setup.open_transport ? setup.open_transport : detail::open_ucx;
+    setup.open_transport = [open](const auto& choice) { return std::make_unique<Picky>(open(choice)); };
+  };
+  on_ranks(2,
+           [](Communicator& comm) {
+             const Window refused = comm.allocate(13);
+             MoeRig(comm, kOptions).round(Batch(kOptions, {8, 3}, 1));
+             CollectiveRig(comm, 1000).round({.op = kOps[0], .count = 100});
+             comm.barrier();
+             if (comm.rank() == 1) return;
+             expect_error<Error>([&] { comm.put(refused, 1, refused.view().data(), 8), comm.synchronize(); },
+                                 {"It is unlucky."});
+           },
+           {.customise = picky});
 }
 
 TEST(Network, AWindowStaysMappedUntilThoseWhoUsedItHaveClosedItToo) {

@@ -4,6 +4,7 @@
 // --nodes=N      deals the ranks of each test into so many pretended nodes, in runs that may differ by one
 // --nodes-in-turn=N   the same, but rank by rank. With --rank-per-process the nodes may be real
 // --links=A+B    the two interfaces of the test of the fence
+// --dead-link=A  an interface that drops all packets
 // --shuffled     see target.hpp
 // --routing=FILE a router log to replay
 // --optional     exit with 77, for "skipped", if the target is missing; otherwise that is a failure
@@ -31,6 +32,8 @@ int main(int argc, char** argv) {
       };
     } else if (argument.starts_with("--links=")) {
       under_test().links = argument.substr(argument.find('=') + 1);
+    } else if (argument.starts_with("--dead-link=")) {
+      under_test().dead_link = argument.substr(argument.find('=') + 1);
     } else if (argument == "--shuffled") {
       under_test().shuffled = true;
     } else if (argument == "--slow") {

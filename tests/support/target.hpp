@@ -17,6 +17,7 @@ struct Target {
   /// one thread waits for its stream, the sanitizer may wait for all kernels of the process, and so deadlock the ranks.
   bool rank_per_process = false;
   std::string links;        ///< Two interfaces that join the nodes, as "a+b", or empty.
+  std::string dead_link;    ///< One that drops all packets, or empty.
   std::string routing_log;  ///< Of 64 experts and top-8, for the tests that replay one.
   /// The pretended node of a rank among so many. Nodes rise with their lowest ranks.
   std::function<int(int, int)> node_of = [](int, int) { return 0; };

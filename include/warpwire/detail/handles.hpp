@@ -40,6 +40,13 @@ struct FaultRecord {
   char message[224];  ///< Each "{}" stands for the next of `values`.
 };
 
+/// What the network path has done. Its proxy stores these itself, as another thread of the process can hold a call to
+/// the GPU's driver up until the kernel that waits for them has ended.
+struct NetworkProgress {
+  alignas(128) std::uint64_t local_signals[kSignalSlots];
+  std::uint64_t done[kMaxRanks][kQueues];  ///< Like ControlLayout::done.
+};
+
 /// In host memory that the device can reach, so the control thread needs no GPU call.
 struct HostStatus {
   std::uint64_t abort;
@@ -47,6 +54,7 @@ struct HostStatus {
   FaultRecord fault;
   void (*while_waiting)();  ///< Kernels that run on CPU threads call it in long waits. It may set `abort`.
   Ring ring;
+  NetworkProgress network;
 };
 
 struct WindowHandle {
@@ -99,10 +107,10 @@ struct ControlLayout {
 
   /// Each kind of writer has its own word of a signal, and the count is their sum.
   enum SignalWord : std::uint8_t {
-    kAdded,         ///< By the source's kernels.
-    kStored,        ///< By its copy engine, or from another node by the network.
-    kLoopedBack,    ///< By the network, from this node.
-    kTransferDone,  ///< By this rank's proxy, for the local signals of the network path.
+    kAdded,       ///< By the source's kernels.
+    kStored,      ///< By its copy engine, or from another node by the network.
+    kLoopedBack,  ///< By the network, from this node.
+    kOnHost,      ///< Null until the slot is a local signal of the network path, and then the address of that count.
     kSignalWords
   };
 
@@ -113,9 +121,9 @@ struct ControlLayout {
   WW_HOST_DEVICE constexpr std::size_t posted(std::size_t peer, std::size_t queue) const {
     return signal(ranks, 0) + (peer * kProxyQueues + queue) * sizeof(std::uint64_t);
   }
-  /// The ring's position after the queue's last entry that is done.
+  /// The ring's position after the last entry that is done, of a copy engine's queue.
   WW_HOST_DEVICE constexpr std::size_t done(std::size_t peer, std::size_t queue) const {
-    return posted(ranks + peer, queue);
+    return posted(ranks, 0) + (peer * kQueues + queue) * sizeof(std::uint64_t);
   }
   WW_HOST_DEVICE constexpr std::size_t barrier(std::size_t team, std::size_t slot, std::size_t source) const {
     return done(ranks, 0) + ((team * kBarrierSlots + slot) * ranks + source) * sizeof(std::uint64_t);

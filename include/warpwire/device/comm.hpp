@@ -71,7 +71,7 @@ class DeviceComm {
     if (!check_signal({"read_signal"}, source, signal)) return 0;
     // Acquire: pairs with the release in signal(), and with the store of a copy engine or the network.
     const std::uint64_t* words = counter(source, signal);
-    return target::load_sum_acquire(words) + target::load_sum_acquire(words + detail::ControlLayout::kLoopedBack);
+    return target::load_sum_acquire(words) + waiting::sum_rare_words(words);
   }
 
   template <class Group>

@@ -29,6 +29,7 @@ class ProxyQueue {
     const std::uint64_t position = reserve(group, wanted);
     if (!wanted) return true;
     if (!await_room(position)) return false;
+    if (is_network() && request.local_slot != detail::kNoSlot) point_to_host(request.local_slot);
     const detail::RingEntry entry = detail::RingEntry::of(request);
     const std::uint64_t lap = detail::RingEntry::lap_of(position, comm_.ring_depth);
     std::uint64_t* words = comm_.status->ring.entries[position & (comm_.ring_depth - 1)].words;
@@ -47,17 +48,26 @@ class ProxyQueue {
   /// Waits until the queue's entries before that position are done.
   WW_DEVICE bool await(std::uint64_t end) const {
     std::uint64_t seen = 0;
-    return waiting::until_at_least<0>(comm_, word(layout().done(peer_, queue_)), end, comm_.control.rank,
-                                      {"flush, waiting for the proxy"}, seen);
+    const std::uint64_t* done =
+        is_network() ? &comm_.status->network.done[peer_][queue_ - kQueues] : word(layout().done(peer_, queue_));
+    return waiting::until_at_least<0>(comm_, done, end, comm_.control.rank, {"flush, waiting for the proxy"}, seen);
   }
 
  private:
+  WW_DEVICE bool is_network() const { return queue_ >= kQueues; }
   WW_DEVICE detail::ControlLayout layout() const { return {static_cast<std::size_t>(comm_.control.ranks)}; }
   WW_DEVICE std::uint64_t* word(std::size_t offset) const {
     return DeviceWindow(comm_.control).local<std::uint64_t>(offset);
   }
   WW_DEVICE std::uint64_t take(std::uint64_t count) const {
     return target::fetch_add_relaxed<Scope::device>(word(detail::ControlLayout::kRingHead), count);
+  }
+
+  /// So only the readers of such a slot pay for a trip across the bus.
+  WW_DEVICE void point_to_host(int slot) const {
+    target::store_relaxed<Scope::device>(
+        word(layout().signal(comm_.control.rank, slot, detail::ControlLayout::kOnHost)),
+        reinterpret_cast<std::uint64_t>(&comm_.status->network.local_signals[slot]));
   }
 
   template <class Group>

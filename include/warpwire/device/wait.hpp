@@ -62,6 +62,14 @@ WW_DEVICE detail::FaultKind reason_to_stop(const detail::CommHandle& comm, int p
 /// short wait if they were read every time.
 inline constexpr std::uint64_t kPollsPerRareLook = target::kWarpSize == 1 ? 1 : 16;
 
+/// Acquire: pairs with the network's store, and with the release in Network::report.
+WW_DEVICE std::uint64_t sum_rare_words(const std::uint64_t* signal) {
+  const auto* on_host = reinterpret_cast<const std::uint64_t*>(
+      target::load_relaxed<Scope::device>(signal + detail::ControlLayout::kOnHost));
+  return target::load_acquire<Scope::system>(signal + detail::ControlLayout::kLoopedBack) +
+         (on_host != nullptr ? target::load_acquire<Scope::system>(on_host) : 0);
+}
+
 /// Polls until the count in `word`, which lies above its low kLowBits bits, is at least `expected`; `seen` gets the
 /// word. A count shorter than 64 bits may wrap round. Gives up, records why and returns false at the deadline, when
 /// `peer` has gone, or when this rank has failed in any other way. With kOfSignal, the count is the sum of
@@ -76,7 +84,7 @@ WW_DEVICE bool until_at_least(const detail::CommHandle& comm, const std::uint64_
   for (std::uint64_t polls = 1;; ++polls) {
     // Acquire: pairs with the release of the signal, post or arrival that wrote the word.
     if (kOfSignal && (polls % kPollsPerRareLook == 0 || stop != detail::FaultKind::none))
-      of_rare_words = target::load_sum_acquire(word + detail::ControlLayout::kLoopedBack);
+      of_rare_words = sum_rare_words(word);
     seen = kOfSignal ? target::load_sum_acquire(word) + of_rare_words : target::load_acquire<Scope::system>(word);
     if (kLowBits == 0 ? seen >= expected : static_cast<std::int64_t>(seen - (expected << kLowBits)) >= 0) return true;
     if (stop != detail::FaultKind::none) break;

@@ -188,12 +188,12 @@ class Forwarder {
   WW_DEVICE bool await_verdicts() const {
     return !relay_.relay_state().awaits_verdicts || relay_.with_all_partners([&](int node, int partner) {
       if (node == relay_.own_node) return true;
-      if (!relay_.await(*relay_.mine<Mailbox>(relay_.mail.verdicts_here, partner), partner, epoch_, operation(), false)
-               .arrived)
-        return false;
+      const Post post =
+          relay_.await(*relay_.mine<Mailbox>(relay_.mail.verdicts_here, partner), partner, epoch_, operation(), false);
+      if (!post.arrived || post.message == 0) return post.arrived;
       const Verdict verdict = *relay_.mine<Verdict>(relay_.mail.verdicts, partner);
-      if (verdict.rank >= 0) report_overflow(relay_, operation(), verdict.rank, verdict.need, verdict.room);
-      return verdict.rank < 0;
+      report_overflow(relay_, operation(), verdict.rank, verdict.need, verdict.room);
+      return false;
     });
   }
 

@@ -160,15 +160,16 @@ class Survey {
     RelayState& state = relay_.relay_state();
     if (block_.rank() == 0) state.verdict = verdict;
     block_.sync();
+    // The post says whether there is a verdict to read.
+    const bool overflows = verdict.rank >= 0;
     const bool told = !state.awaits_verdicts || relay_.with_all_clients([&](int, int client) {
       return client == relay_.comm.rank() ||
              relay_.send(client, relay_.mail.verdicts + relay_.comm.rank() * sizeof(Verdict),
-                         relay_.mail.state + offsetof(RelayState, verdict), sizeof(Verdict), relay_.mail.verdicts_here,
-                         epoch_, 0);
+                         relay_.mail.state + offsetof(RelayState, verdict), overflows ? sizeof(Verdict) : 0,
+                         relay_.mail.verdicts_here, epoch_, overflows ? 1 : 0);
     });
-    if (verdict.rank >= 0 && block_.rank() == 0)
-      report_overflow(relay_, operation(), verdict.rank, verdict.need, verdict.room);
-    return told && verdict.rank < 0;
+    if (overflows && block_.rank() == 0) report_overflow(relay_, operation(), verdict.rank, verdict.need, verdict.room);
+    return told && !overflows;
   }
 
   const DispatchArguments& arguments_;
