@@ -35,7 +35,8 @@ int main() try {
                       std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
       std::uint64_t count = 0;
       comm.copy(&count, counted, sizeof count);
-      if (count != (posted += kRequests)) throw ww::Error("Some requests did not arrive.");
+      posted += kRequests;
+      if (count != posted) throw ww::Error("Some requests did not arrive.");
     }
     std::sort(rates.begin(), rates.end());
     std::printf("%d %s threads: %.1f million requests a second\n", threads, ww::kTargetBackend, rates[kRepeats / 2]);
