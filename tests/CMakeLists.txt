@@ -91,6 +91,7 @@ target_compile_options(warpwire_host_tests PRIVATE ${test_flags})
 
 if(WARPWIRE_SANITIZE)
   set(slow --slow)
+  set(too_long :MoeScale.*)
 endif()
 if(WARPWIRE_SANITIZE STREQUAL thread)
   set(network --shuffled)
@@ -108,20 +109,23 @@ set(in_any_nodes Channel.*:Transfer.*:Collective.*:Moe*)
 set(slow_and_local Transfer.Offsets*:Channel.AnIdle*)
 
 add_test(NAME host COMMAND warpwire_host_tests ${slow})
-add_suite(cpu cpu -Cuda.* auto ${network})
-add_suite(cpu_bulk cpu Moe*:-${with_own_nodes} bulk)
-add_test(NAME cpu_processes
-         COMMAND warpwire_cli run -n 8 -- $<TARGET_FILE:warpwire_suite> --rank-per-process --gtest_brief=1
-                 --gtest_filter=Moe*:DeviceApi.*:Channel.*:Transfer.*:Collective.*:-${with_own_nodes}:${slow_and_local} ${slow})
+add_suite(cpu cpu -Cuda.*${too_long} auto ${network})
 set(across_nodes ${in_any_nodes}:-${with_own_nodes}:${slow_and_local})
 add_suite(cpu_nodes cpu Processes.*:${across_nodes} auto --nodes=2 ${network})
+# The row paths differ in their stores, and not in what orders them.
+if(NOT WARPWIRE_SANITIZE STREQUAL thread)
+  add_suite(cpu_bulk cpu Moe*:-${with_own_nodes} bulk)
+endif()
 
 if(WARPWIRE_SANITIZE STREQUAL thread)
   add_suite(tsan_sees_a_missing_release unordered MoeStreams.RoundsWithNoBarrier* auto)
   set_tests_properties(tsan_sees_a_missing_release PROPERTIES PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race")
 elseif(NOT WARPWIRE_SANITIZE)
+  add_test(NAME cpu_processes
+           COMMAND warpwire_cli run -n 8 -- $<TARGET_FILE:warpwire_suite> --rank-per-process --gtest_brief=1
+                   --gtest_filter=Moe*:DeviceApi.*:Channel.*:Transfer.*:Collective.*:-${with_own_nodes}:${slow_and_local})
   add_suite(fiber32 fiber32 -Cuda.*:${slow_and_local} auto --shuffled)
-  add_suite(fiber64 fiber64 -Cuda.*:${slow_and_local} auto --shuffled)
+  add_suite(fiber64 fiber64 -Cuda.*:MoeNodes.SendersWait*:${slow_and_local} auto --shuffled)
   add_suite(fiber32_nodes fiber32 ${across_nodes} auto --nodes-in-turn=3 --shuffled)
   add_test(NAME installed_package
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check_install.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})

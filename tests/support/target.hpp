@@ -36,7 +36,7 @@ struct Target {
 
   /// A count of repeats or tokens, cut where a lane is a fiber or a checker watches.
   int scaled(int count) const { return is_fiber() || slow ? std::max(2, count / 20) : count; }
-  double seconds(double plain) const { return slow ? 20 * plain : plain; }
+  double seconds(double plain) const { return slow ? (is_gpu() ? 20 : 5) * plain : plain; }
 
   std::unique_ptr<detail::Backend> make_backend(const detail::BackendChoice& choice) const;
 };
