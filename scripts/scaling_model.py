@@ -16,7 +16,7 @@ MOST_CHUNKS, FEWEST_CHUNK_TOKENS = 12, 64
 
 # Measured: docs/performance.md.
 KERNELS_US = 15.7
-PROXY_US = 0.0
+PROXY_US = 6.0
 
 # Assumed. Rates are in bytes a microsecond, one way.
 NETWORK_RATE = 50e3
@@ -39,9 +39,9 @@ class Way:
     chunks: int
     trips: int
 
-    def microseconds(self, local_rate: float) -> float:
+    def microseconds(self, local_rate: float, proxy_us: float) -> float:
         """The slower of the network and the forwarding hides all of the other but one chunk."""
-        network = max(self.network_bytes / NETWORK_RATE, self.transfers * PROXY_US)
+        network = max(self.network_bytes / NETWORK_RATE, self.transfers * proxy_us)
         local = self.local_bytes / local_rate
         return max(network, local) + min(network, local) / self.chunks + self.trips * TRIP_US
 
@@ -67,16 +67,17 @@ def mebibytes(ranks: int, tokens: int) -> int:
 
 
 def main() -> None:
-    times = " | ".join(f"Round trip with {name}, µs" for name in LOCAL_RATES)
-    print(f"| Tokens a rank | Ranks | Transfers each way | MB out / back on the network | {times} | MiB a rank |")
-    print("|---" * 7 + "|")
+    cases = {name: (rate, PROXY_US) for name, rate in LOCAL_RATES.items()}
+    cases["NVLink, free proxy"] = (LOCAL_RATES["NVLink"], 0.0)
+    print(f"| Tokens a rank | Ranks | Transfers each way | MB out / back | {' | '.join(cases)} | MiB a rank |")
+    print("|---" * 8 + "|")
     for tokens in (128, 4096):
         for ranks in (8, 16, 32, 64, 128, 256):
             out, back = ways(ranks, tokens)
             cells = [
                 f"{tokens} | {ranks} | {out.transfers}",
                 f"{out.network_bytes / 1e6:.1f} / {back.network_bytes / 1e6:.1f}",
-                *(f"{KERNELS_US + out.microseconds(r) + back.microseconds(r):,.0f}" for r in LOCAL_RATES.values()),
+                *(f"{KERNELS_US + out.microseconds(*c) + back.microseconds(*c):,.0f}" for c in cases.values()),
                 f"{mebibytes(ranks, tokens):,}",
             ]
             print(f"| {' | '.join(cells)} |")
