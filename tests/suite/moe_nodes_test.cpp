@@ -83,7 +83,7 @@ TEST(MoeNodes, NodesMayHaveAnyNumbersOfRanksInAnyOrder) {
 
 TEST(MoeNodes, SendersWaitForARingOfEightAndNothingIsLost) {
   const ScopedNodes nodes({0, 1, 0, 1});
-  const int tokens = under_test().is_fiber() ? 800 : 2304;
+  const int tokens = under_test().is_fiber() ? 900 : 2304;
   for (const Layout layout : {Layout::tokens, Layout::experts}) {
     const MoeOptions options{.num_experts = 16, .top_k = 4, .hidden = 64, .max_tokens = tokens, .layout = layout};
     const Router same_experts = [](int, int, int slot) { return 2 + slot; };
@@ -92,7 +92,7 @@ TEST(MoeNodes, SendersWaitForARingOfEightAndNothingIsLost) {
                MoeRig rig(comm, options);
                for (int round = 0; round < 2; ++round)
                  rig.round(Batch(options, std::vector(4, tokens), round, same_experts));
-               EXPECT_GE(detail::state_of(comm)->network().traffic_to(comm.rank() ^ 1).transfers, 8 * 8);
+               EXPECT_GT(detail::state_of(comm)->network().traffic_to(comm.rank() ^ 1).transfers, 8 * 8);
              },
              {.customise = [](detail::CommSetup& setup) { setup.ring_depth = 8; }});
   }
