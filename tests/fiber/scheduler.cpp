@@ -1,9 +1,13 @@
+// The fortified longjmp refuses a jump to another stack.
+#undef _FORTIFY_SOURCE
+
 #include "fiber/scheduler.hpp"
 
 #include <ucontext.h>
 
 #include <algorithm>
 #include <array>
+#include <csetjmp>
 #include <cstdio>
 #include <memory>
 #include <numeric>
@@ -16,6 +20,11 @@ namespace {
 
 constexpr std::size_t kStackBytes = 64 << 10;
 
+// swapcontext would make a system call each time, for the signal mask.
+void switch_stack(std::jmp_buf from, std::jmp_buf to) {
+  if (_setjmp(from) == 0) _longjmp(to, 1);
+}
+
 struct Meeting {
   int arrived = 0;
   std::uint64_t round = 0;
@@ -24,7 +33,7 @@ struct Meeting {
 };
 
 struct Lane {
-  ucontext_t context{};
+  std::jmp_buf context{};
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   const Meeting* waits_at = nullptr;
   std::uint64_t waits_in_round = 0;
@@ -32,7 +41,7 @@ struct Lane {
 };
 
 struct Scheduler {
-  ucontext_t home{};
+  std::jmp_buf home{};
   std::vector<std::unique_ptr<Lane>> lanes;
   std::vector<Meeting> warps;
   Meeting block;
@@ -44,7 +53,7 @@ struct Scheduler {
   bool may_rest = false;
   std::minstd_rand random{1};
 
-  void suspend() { swapcontext(&lanes[running]->context, &home); }
+  void suspend() { switch_stack(lanes[running]->context, home); }
 
   const std::uint32_t* meet(Meeting& meeting, int members, int place, std::uint32_t value) {
     progressed = true;
@@ -63,18 +72,23 @@ struct Scheduler {
 
 thread_local Scheduler scheduler;
 
+// A lane lives as long as its thread, and runs its part of each block.
 void run_lane() {
-  (*scheduler.body)();
-  scheduler.lanes[scheduler.running]->done = true;
+  while (true) {
+    scheduler.suspend();
+    (*scheduler.body)();
+    scheduler.lanes[scheduler.running]->done = true;
+  }
 }
 
-void start(Lane& lane) {
-  lane.done = false;
-  lane.waits_at = nullptr;
-  getcontext(&lane.context);
-  lane.context.uc_stack = {lane.stack.get(), 0, kStackBytes};
-  lane.context.uc_link = &scheduler.home;
-  makecontext(&lane.context, run_lane, 0);
+void add_lane() {
+  scheduler.running = static_cast<int>(scheduler.lanes.size());
+  const Lane& lane = *scheduler.lanes.emplace_back(std::make_unique<Lane>());
+  ucontext_t entry{};
+  getcontext(&entry);
+  entry.uc_stack = {lane.stack.get(), 0, kStackBytes};
+  makecontext(&entry, run_lane, 0);
+  if (_setjmp(scheduler.home) == 0) setcontext(&entry);
 }
 
 }  // namespace
@@ -85,10 +99,13 @@ void run_block(int warps, int warp_size, const std::function<void()>& body) {
   s.warp_size = warp_size;
   s.lane_count = warps * warp_size;
   s.warps.assign(warps, {});
-  while (std::ssize(s.lanes) < s.lane_count) s.lanes.push_back(std::make_unique<Lane>());
+  while (std::ssize(s.lanes) < s.lane_count) add_lane();
   std::vector<int> alive(s.lane_count);
   std::iota(alive.begin(), alive.end(), 0);
-  for (const int index : alive) start(*s.lanes[index]);
+  for (const int index : alive) {
+    s.lanes[index]->done = false;
+    s.lanes[index]->waits_at = nullptr;
+  }
 
   while (!alive.empty()) {
     std::shuffle(alive.begin(), alive.end(), s.random);
@@ -97,12 +114,12 @@ void run_block(int warps, int warp_size, const std::function<void()>& body) {
     s.may_rest = !std::exchange(s.progressed, false);
     bool any_runnable = false;
     for (const int index : alive) {
-      const Lane& lane = *s.lanes[index];
+      Lane& lane = *s.lanes[index];
       if (lane.waits_at != nullptr && lane.waits_at->round == lane.waits_in_round) continue;
       any_runnable = true;
       if (index / warp_size == resting_warp) continue;
       s.running = index;
-      swapcontext(&s.home, &lane.context);
+      switch_stack(s.home, lane.context);
     }
     if (!any_runnable) {
       std::fprintf(stderr, "%zu lanes wait at syncs that the others never reach.\n", alive.size());
