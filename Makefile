@@ -47,11 +47,13 @@ test-full: test
 	$(VENV)/pytest --quiet -m slow
 	ctest --preset $(PRESET) --repeat until-fail:20 --tests-regex '^(cpu|cuda|fiber|host)'
 
-lint: configure wheel
+lint: wheel
+	scripts/install-ucx.sh
 	scripts/install-packages.sh format
 	scripts/install-packages.sh lint
 	scripts/python-env.sh test lint
-	scripts/lint.sh $(BUILD)
+	cmake --preset lint --log-level=WARNING $(CMAKE_FLAGS)
+	scripts/lint.sh build/lint
 
 format:
 	scripts/install-packages.sh format

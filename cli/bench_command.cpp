@@ -14,9 +14,9 @@ namespace warpwire::cli {
 namespace {
 
 /// The ranks of one benchmark.
-class Job {
+class BenchJob {
  public:
-  Job(const BenchFlags& flags, int default_size)
+  BenchJob(const BenchFlags& flags, int default_size)
       : flags_(flags), launched_(launched_ranks()), size_(launched_.value_or(flags.ranks.value_or(default_size))) {
     if (size_ < 1 || size_ > kMaxRanks) throw WrongCall(fmt::format("ranks={} is not in [1, {}].", size_, kMaxRanks));
     checking([&] { detail::pretended_node(0, size_, flags.nodes); });
@@ -86,9 +86,9 @@ void check_sizes(const bench::Sweep& sweep) {
 }  // namespace
 
 ExitStatus BenchMoeCommand::execute(std::vector<std::string> arguments) const {
-  const Job job(flags, 8);
+  const BenchJob job(flags, 8);
   bench::Config config;
-  Job::checking([&] { config = bench::resolve(request, job.size()); });
+  BenchJob::checking([&] { config = bench::resolve(request, job.size()); });
   if (job.starts_processes() && !request.routing_file.empty() &&
       !std::filesystem::is_regular_file(request.routing_file)) {
     throw WrongCall(fmt::format("every rank reads {}, so it must be a regular file. Save it, or pass --threads.",
@@ -99,16 +99,16 @@ ExitStatus BenchMoeCommand::execute(std::vector<std::string> arguments) const {
 
 ExitStatus BenchChannelCommand::execute(std::vector<std::string> arguments) const {
   const bool is_barrier = request.manner.primitive == bench::Primitive::barrier;
-  const Job job(flags, is_barrier ? 8 : 2);
+  const BenchJob job(flags, is_barrier ? 8 : 2);
   if (!is_barrier && job.size() < 2) throw WrongCall("transfers need at least 2 ranks, but there is 1.");
   check_sizes(request.sweep);
   return job.run(std::move(arguments), [&](Communicator& comm) { return bench::run_channel_benchmark(comm, request); });
 }
 
 ExitStatus BenchCollectiveCommand::execute(std::vector<std::string> arguments) const {
-  const Job job(flags, 8);
+  const BenchJob job(flags, 8);
   check_sizes(request.sweep);
-  Job::checking([&] { request.sizes(job.size()); });
+  BenchJob::checking([&] { request.sizes(job.size()); });
   if (sums(request.kind) && request.path == Path::copy_engine) {
     throw WrongCall(fmt::format("copy engines cannot sum, so {} takes no --path copy_engine.", name_of(request.kind)));
   }

@@ -5,6 +5,9 @@ find_package(nanobind CONFIG REQUIRED)
 get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 
+# The linter reads these files one by one.
+set(CMAKE_UNITY_BUILD OFF)
+
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/communicator.cpp
   binding/dlpack.cpp

@@ -63,6 +63,7 @@ if(WARPWIRE_SANITIZE STREQUAL thread)
 elseif(NOT WARPWIRE_SANITIZE)
   # The sanitizers cannot follow a switch between fibers.
   target_sources(warpwire_suite PRIVATE fiber/scheduler.cpp)
+  set_source_files_properties(fiber/scheduler.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   foreach(lanes 32 64)
     add_test_target(fiber${lanes} WW_TARGET_HEADER="fiber/target.hpp" WW_TARGET=fiber${lanes}_target WW_FIBER_LANES=${lanes})
   endforeach()

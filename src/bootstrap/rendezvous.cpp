@@ -10,7 +10,7 @@ namespace warpwire::detail {
 namespace {
 
 // How long rank 0 lingers to tell latecomers of a disagreement, and how much longer than it the others wait.
-constexpr double kGraceSeconds = 1.0;
+constexpr double kLingerSeconds = 1.0;
 
 void write_contact(Writer& writer, const Contact& contact) {
   writer.text(contact.host).text(contact.node).text(contact.on_host.bytes()).text(contact.on_network.bytes());
@@ -113,7 +113,7 @@ class Meeting {
                      : fmt::format("Communicator: the ranks disagree: size={} on rank 0; size={} on rank {}.", me_.size,
                                    size, rank),
                  {}};
-      deadline = Deadline(std::min(me_.timeout, kGraceSeconds));
+      deadline = Deadline(std::min(me_.timeout, kLingerSeconds));
     }
     return std::nullopt;
   }
@@ -156,7 +156,7 @@ class Meeting {
         Writer greeting;
         write_contact(greeting.integer(me_.rank).integer(me_.size), *contact);
         Doorman::knock(root, invitation_.secret, greeting.bytes(), deadline);
-        auto frame = root.receive(Deadline(me_.timeout + kGraceSeconds));
+        auto frame = root.receive(Deadline(me_.timeout + kLingerSeconds));
         if (frame && (frame->kind == FrameKind::roster || frame->kind == FrameKind::refusal)) return std::move(*frame);
         trouble = root.ended() ? "it dropped the connection; do both have the same unique id?" : "it said nothing";
       }

@@ -10,7 +10,7 @@
 namespace warpwire::detail {
 namespace {
 
-struct Registry {
+struct ShareableRegistry {
   std::mutex mutex;
   std::map<const std::byte*, std::weak_ptr<const Shareable>, std::greater<>> by_base;
 };
@@ -47,7 +47,7 @@ Allocation allocate_explained(Backend& backend, std::size_t bytes) {
 std::shared_ptr<const Shareable> Shareable::enrol(Allocation allocation, std::string device,
                                                   std::shared_ptr<AddressRange> range, std::byte* base,
                                                   std::size_t nbytes) {
-  auto& registry = immortal<Registry>();
+  auto& registry = immortal<ShareableRegistry>();
   const auto withdraw = [&registry](const Shareable* memory) {
     {
       const std::lock_guard lock(registry.mutex);
@@ -78,7 +78,7 @@ std::shared_ptr<const Shareable> Shareable::find(Backend& backend, void* address
   const auto* place = static_cast<const std::byte*>(address);
   std::shared_ptr<const Shareable> below;
   {
-    auto& registry = immortal<Registry>();
+    auto& registry = immortal<ShareableRegistry>();
     const std::lock_guard lock(registry.mutex);
     if (const auto it = registry.by_base.lower_bound(place); it != registry.by_base.end()) below = it->second.lock();
   }

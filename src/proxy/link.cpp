@@ -3,12 +3,10 @@
 #include <fmt/format.h>
 
 #include "proxy/request_checks.hpp"
+#include "proxy/ring_reader.hpp"
 
 namespace warpwire::detail {
 namespace {
-
-// When nothing has come for so long, deferred requests start by themselves.
-constexpr std::chrono::microseconds kSettleAfter{200};
 
 // A peer that closes or dies breaks the connection about when its control connection ends, which is no error.
 constexpr double kGraceSeconds = 1;

@@ -5,9 +5,6 @@
 namespace warpwire::detail {
 namespace {
 
-// When the ring has been empty for so long, deferred posts start by themselves.
-constexpr std::chrono::microseconds kSettleAfter{200};
-
 // So that a busy ring does not hold back what has been read from it.
 constexpr int kMostInTurn = 256;
 

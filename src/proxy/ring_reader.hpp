@@ -1,11 +1,15 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <optional>
 
 #include "warpwire/detail/ring.hpp"
 
 namespace warpwire::detail {
+
+/// When nothing has come for so long, deferred posts start by themselves.
+inline constexpr std::chrono::microseconds kSettleAfter{200};
 
 /// The host's end of the ring. One thread pops; any may peek.
 class RingReader {

@@ -5,7 +5,7 @@
 namespace warpwire::test {
 namespace {
 
-const MoeOptions kOptions{.num_experts = 4, .top_k = 2, .hidden = 32, .max_tokens = 8};
+const MoeOptions kCudaOptions{.num_experts = 4, .top_k = 2, .hidden = 32, .max_tokens = 8};
 
 class Cuda : public ::testing::Test {
  protected:
@@ -22,8 +22,8 @@ TEST_F(Cuda, ThreadsThatShareAGpuCannotUseTheDefaultStream) {
            },
            {.customise = on_first_gpu});
   on_ranks(1, [](Communicator& comm) {
-    MoeRig rig(comm, kOptions, {.in_output = false});
-    const Batch batch(kOptions, {8}, 1);
+    MoeRig rig(comm, kCudaOptions, {.in_output = false});
+    const Batch batch(kCudaOptions, {8}, 1);
     rig.upload_inputs(batch);
     rig.upload_results(batch, {});
     rig.combine(rig.dispatch(8, Stream{}), Stream{});
@@ -34,7 +34,7 @@ TEST_F(Cuda, ThreadsThatShareAGpuCannotUseTheDefaultStream) {
 
 TEST_F(Cuda, HostMemoryIsRefusedBeforeAKernelTouchesIt) {
   on_ranks(1, [](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
+    MoeRig rig(comm, kCudaOptions);
     const std::vector<std::int32_t> ids(16);
     expect_error<InvalidArgument>([&] { rig.moe.dispatch({rig.x, 8}, ids.data()); }, {"expert_ids", "GPU can reach"});
   });
@@ -92,7 +92,7 @@ TEST_F(Cuda, AnExchangeTakesTheBytesThatItSaysAndGivesThemBack) {
 TEST_F(Cuda, ClosingReleasesAKernelThatWaits) {
   std::atomic<bool> closed = false;
   on_ranks(2, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
+    MoeRig rig(comm, kCudaOptions);
     if (comm.rank() == 0) {
       rig.dispatch(8);
       EXPECT_LT(seconds_taken([&] { comm.close(); }), under_test().seconds(1));

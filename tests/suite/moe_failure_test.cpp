@@ -4,7 +4,7 @@
 namespace warpwire::test {
 namespace {
 
-const MoeOptions kOptions{.num_experts = 8, .top_k = 2, .hidden = 32, .max_tokens = 128};
+const MoeOptions kFailureOptions{.num_experts = 8, .top_k = 2, .hidden = 32, .max_tokens = 128};
 
 void round_trip(MoeRig& rig, int tokens) {
   rig.combine(rig.dispatch(tokens));
@@ -13,7 +13,7 @@ void round_trip(MoeRig& rig, int tokens) {
 
 TEST(MoeFailure, TooManyTokensGivesBothNumbersAndThePeersAreToldAtOnce) {
   on_ranks(4, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
+    MoeRig rig(comm, kFailureOptions);
     if (comm.rank() == 1) {
       sleep_seconds(0.05);
       expect_error<InvalidArgument>([&] { rig.dispatch(129); }, {"129 tokens", "max_tokens=128"});
@@ -28,12 +28,12 @@ TEST(MoeFailure, TooManyTokensGivesBothNumbersAndThePeersAreToldAtOnce) {
 TEST(MoeFailure, AnIdOutOfRangeIsNamedAndLeavesNothingToWorkOn) {
   for (const std::int64_t bad : {std::int64_t{8}, std::int64_t{-2}, std::int64_t{1} << 32}) {
     const bool wide = bad > INT32_MAX;
-    const Batch good(kOptions, {50, 50, 50}, 1);
-    const Batch spoilt(kOptions, {50, 50, 50}, 1, [&](int rank, int token, int slot) {
+    const Batch good(kFailureOptions, {50, 50, 50}, 1);
+    const Batch spoilt(kFailureOptions, {50, 50, 50}, 1, [&](int rank, int token, int slot) {
       return rank == 2 && token == 41 && slot == 1 ? bad : slot;
     });
     on_ranks(3, [&](Communicator& comm) {
-      MoeRig rig(comm, kOptions, {.wide_ids = wide});
+      MoeRig rig(comm, kFailureOptions, {.wide_ids = wide});
       const Dispatched got = rig.round(good);
       // From a graph, every kernel runs whatever the host knows.
       const detail::Graph graph = backend_of(comm).capture(comm.stream(), [&] { rig.combine(rig.dispatch(50)); });
@@ -59,9 +59,9 @@ TEST(MoeFailure, AnIdOutOfRangeIsNamedAndLeavesNothingToWorkOn) {
 TEST(MoeFailure, ARankThatNeverCallsIsNamedAndTheDeviceStaysUsable) {
   const auto hasty = new_invitation();
   on_ranks(4, [&](Communicator& patient) {
-    MoeRig spare(patient, kOptions);
+    MoeRig spare(patient, kFailureOptions);
     Communicator comm = connect(hasty, patient.rank(), 4, {.timeout = under_test().seconds(0.2)});
-    MoeRig rig(comm, kOptions);
+    MoeRig rig(comm, kFailureOptions);
     if (comm.rank() != 2) {
       const double seconds = seconds_taken([&] {
         expect_peer_error([&] { round_trip(rig, 3); }, {2},
@@ -74,13 +74,13 @@ TEST(MoeFailure, ARankThatNeverCallsIsNamedAndTheDeviceStaysUsable) {
     patient.barrier();
     EXPECT_LT(seconds_taken([&] { comm.close(); }), under_test().seconds(1));
     patient.barrier();
-    spare.round(Batch(kOptions, {3, 4, 5, 6}, 1));
+    spare.round(Batch(kFailureOptions, {3, 4, 5, 6}, 1));
   });
 }
 
 TEST(MoeFailure, ARankThatLeavesBeforeCombineIsNamedAtOnce) {
   on_ranks(3, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
+    MoeRig rig(comm, kFailureOptions);
     const Dispatched got = rig.dispatch(4);
     comm.barrier();
     if (comm.rank() == 0) return comm.close();
@@ -94,16 +94,16 @@ TEST(MoeFailure, ARankThatLeavesBeforeCombineIsNamedAtOnce) {
 
 TEST(MoeFailure, WeightsOnOnlySomeRanksAreAnError) {
   on_ranks(2, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions, {.weights = comm.rank() == 1});
+    MoeRig rig(comm, kFailureOptions, {.weights = comm.rank() == 1});
     expect_disagreement([&] { round_trip(rig, 3); }, "rank 1 passed weights, and rank 0 did not");
   });
 }
 
 TEST(MoeFailure, CombiningDifferentRoutingsIsAnError) {
   on_ranks(2, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
-    const Routing first = rig.round(Batch(kOptions, {9, 9}, 1)).routing();
-    const Routing second = rig.round(Batch(kOptions, {9, 9}, 2)).routing();
+    MoeRig rig(comm, kFailureOptions);
+    const Routing first = rig.round(Batch(kFailureOptions, {9, 9}, 1)).routing();
+    const Routing second = rig.round(Batch(kFailureOptions, {9, 9}, 2)).routing();
     comm.barrier();
     expect_disagreement(
         [&] { rig.moe.combine({rig.y, 18}, comm.rank() == 0 ? first : second, rig.out), comm.synchronize(); },
@@ -114,9 +114,9 @@ TEST(MoeFailure, CombiningDifferentRoutingsIsAnError) {
 TEST(MoeFailure, ReplayingDifferentRoutingsIsAnError) {
   for (const bool both_replay : {true, false}) {
     on_ranks(2, [&](Communicator& comm) {
-      MoeRig rig(comm, kOptions);
-      const Routing first = rig.round(Batch(kOptions, {9, 9}, 1)).routing();
-      const Routing second = rig.round(Batch(kOptions, {9, 9}, 2)).routing();
+      MoeRig rig(comm, kFailureOptions);
+      const Routing first = rig.round(Batch(kFailureOptions, {9, 9}, 1)).routing();
+      const Routing second = rig.round(Batch(kFailureOptions, {9, 9}, 2)).routing();
       comm.barrier();
       const auto replay = [&] {
         comm.rank() == 0 || both_replay ? rig.moe.dispatch({rig.x, 9}, comm.rank() == 0 ? first : second)
@@ -130,11 +130,11 @@ TEST(MoeFailure, ReplayingDifferentRoutingsIsAnError) {
 
 TEST(MoeFailure, RanksThatAskForDifferentShapesAllLearnBothAndCanGoOn) {
   on_ranks(3, [&](Communicator& comm) {
-    MoeOptions options = kOptions;
+    MoeOptions options = kFailureOptions;
     options.hidden += comm.rank() / 2;
     expect_error<InvalidArgument>([&] { MoeExchange(comm, options); },
                                   {"hidden=32", "ranks 0, 1", "hidden=33", "rank 2"});
-    MoeRig(comm, kOptions).round(Batch(kOptions, {3, 4, 5}, 1));
+    MoeRig(comm, kFailureOptions).round(Batch(kFailureOptions, {3, 4, 5}, 1));
   });
 }
 
@@ -165,7 +165,7 @@ TEST(MoeFailure, OptionsOutOfRangeAreRefusedWithTheirValues) {
       {[](MoeOptions& o) { o.expert_ranks = {0, 1, 0, 1, 0, 2, 0, 1}; }, "expert_ranks[5]=2 is not in [0, 2)"}};
   on_ranks(2, [&](Communicator& comm) {
     for (const auto& [spoil, phrase] : mistakes) {
-      MoeOptions options = kOptions;
+      MoeOptions options = kFailureOptions;
       spoil(options);
       expect_error<InvalidArgument>([&] { MoeExchange(comm, options); }, {phrase});
       expect_error<InvalidArgument>([&] { MoeExchange::bytes_needed(2, options); }, {phrase});
@@ -178,14 +178,14 @@ TEST(MoeFailure, AnExchangeThatDoesNotFitGivesTheBytes) {
   on_ranks(2, [&](Communicator& comm) {
     expect_error<OutOfMemory>([&] { MoeExchange(comm, huge); },
                               {std::to_string(bytes_needed(comm, huge)) + " bytes are needed", "free"});
-    MoeRig(comm, kOptions).round(Batch(kOptions, {3, 4}, 1));
+    MoeRig(comm, kFailureOptions).round(Batch(kFailureOptions, {3, 4}, 1));
   });
 }
 
 TEST(MoeFailure, UseAfterClosingIsAnError) {
   on_ranks(1, [&](Communicator& comm) {
-    MoeRig closed(comm, kOptions);
-    MoeRig orphan(comm, kOptions);
+    MoeRig closed(comm, kFailureOptions);
+    MoeRig orphan(comm, kFailureOptions);
     closed.moe.close();
     closed.moe.close();
     expect_error<InvalidArgument>([&] { closed.dispatch(1); }, {"exchange has been closed"});

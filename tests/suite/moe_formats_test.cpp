@@ -5,7 +5,6 @@
 namespace warpwire::test {
 namespace {
 
-constexpr std::array kLayouts{Layout::tokens, Layout::experts, Layout::experts_padded};
 constexpr std::array kFormats{Quantize::none,
                               Quantize::fp8_per_token,
                               Quantize::fp8_block128,

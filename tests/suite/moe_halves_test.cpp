@@ -4,10 +4,10 @@
 namespace warpwire::test {
 namespace {
 
-const MoeOptions kOptions{
+const MoeOptions kHalvesOptions{
     .num_experts = 9, .top_k = 3, .hidden = 128, .max_tokens = 12, .layout = Layout::experts, .buffers = 2};
 
-Batch batch_of(int seed) { return {kOptions, {12, 5, 9}, static_cast<std::uint64_t>(seed)}; }
+Batch batch_of(int seed) { return {kHalvesOptions, {12, 5, 9}, static_cast<std::uint64_t>(seed)}; }
 
 PendingDispatch send(MoeRig& rig, const Batch& batch, int buffer, OptionalStream stream = {}) {
   const int tokens = batch.tokens(rig.comm.rank());
@@ -17,7 +17,7 @@ PendingDispatch send(MoeRig& rig, const Batch& batch, int buffer, OptionalStream
 
 TEST(MoeHalves, TwoMicroBatchesAreInFlightTogether) {
   on_ranks(3, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions, {.weighted = true, .biases = 1});
+    MoeRig rig(comm, kHalvesOptions, {.weighted = true, .biases = 1});
     for (int step = 0; step < 3; ++step) {
       const std::array batches{batch_of(2 * step), batch_of(2 * step + 1)};
       std::array<PendingDispatch, 2> sent;
@@ -38,7 +38,7 @@ TEST(MoeHalves, TwoMicroBatchesAreInFlightTogether) {
 
 TEST(MoeHalves, BuffersOnTwoStreamsNeedNoOrder) {
   if (!under_test().is_gpu()) GTEST_SKIP() << "Only a GPU runs two streams at once.";
-  MoeOptions options = kOptions;
+  MoeOptions options = kHalvesOptions;
   options.hidden = 7168;
   const Batch batch(options, {12, 5, 9}, 1);
   on_ranks(3, [&](Communicator& comm) {
@@ -66,7 +66,7 @@ TEST(MoeHalves, WorkBetweenTheHalvesRunsWhileAPeerIsLate) {
   WW_SKIP_ACROSS_NODES("A receive half forwards, so the others need it. See MoeNodes.");
   const Batch batch = batch_of(1);
   on_ranks(3, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions, {.in_output = false, .weighted = true, .biases = 2});
+    MoeRig rig(comm, kHalvesOptions, {.in_output = false, .weighted = true, .biases = 2});
     const View scratch = comm.allocate_local(1 << 20);
     const bool late = comm.rank() == 1;
     std::uint8_t stamp = 0;
@@ -92,7 +92,7 @@ TEST(MoeHalves, WorkBetweenTheHalvesRunsWhileAPeerIsLate) {
 
 TEST(MoeHalves, HalvesMayLieInDifferentGraphs) {
   on_ranks(3, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
+    MoeRig rig(comm, kHalvesOptions);
     PendingDispatch sent;
     Dispatched got;
     const auto first = backend_of(comm).capture(comm.stream(), [&] { sent = send(rig, batch_of(0), 1); });
@@ -109,7 +109,7 @@ TEST(MoeHalves, HalvesMayLieInDifferentGraphs) {
 }
 
 TEST(MoeHalves, HalvesOutOfTurnAreRefused) {
-  const Batch batch(kOptions, {3}, 1);
+  const Batch batch(kHalvesOptions, {3}, 1);
   using Misuse = std::function<void(MoeRig&, const PendingDispatch&)>;
   const auto combine_send = [](MoeRig& rig, const PendingDispatch& sent) {
     const Dispatched got = rig.moe.dispatch_recv(sent);
@@ -130,7 +130,7 @@ TEST(MoeHalves, HalvesOutOfTurnAreRefused) {
        "buffer=2, but this exchange was created with buffers=2"}};
   for (const auto& misuse : misuses) {
     on_ranks(1, [&](Communicator& comm) {
-      MoeRig rig(comm, kOptions);
+      MoeRig rig(comm, kHalvesOptions);
       rig.upload_inputs(batch);
       expect_error<InvalidArgument>([&] { misuse.first(rig, send(rig, batch, 0)), comm.synchronize(); },
                                     {misuse.second});
@@ -180,7 +180,7 @@ TEST(MoeCounters, CountEachTokenOnceForARankAndShowTheSlowOne) {
 
 TEST(MoeCounters, AreKeptOnlyWhenAskedFor) {
   on_ranks(1, [&](Communicator& comm) {
-    expect_error<InvalidArgument>([&] { MoeExchange(comm, kOptions).counters(); }, {"keeps none"});
+    expect_error<InvalidArgument>([&] { MoeExchange(comm, kHalvesOptions).counters(); }, {"keeps none"});
   });
 }
 

@@ -5,8 +5,6 @@
 namespace warpwire::test {
 namespace {
 
-constexpr std::array kLayouts{Layout::tokens, Layout::experts, Layout::experts_padded};
-
 /// The tokens of `source` that have an expert on a node.
 std::uint64_t tokens_for(const Batch& batch, int source, const std::vector<int>& node) {
   std::uint64_t tokens = 0;

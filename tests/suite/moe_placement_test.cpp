@@ -4,8 +4,6 @@
 namespace warpwire::test {
 namespace {
 
-constexpr std::array kLayouts{Layout::tokens, Layout::experts, Layout::experts_padded};
-
 MoeOptions options_of(Layout layout) {
   return {.num_experts = 9,
           .top_k = 3,

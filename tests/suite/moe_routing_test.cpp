@@ -4,15 +4,15 @@
 namespace warpwire::test {
 namespace {
 
-const MoeOptions kOptions{.num_experts = 7, .top_k = 5, .hidden = 48, .max_tokens = 20};
+const MoeOptions kRoutingOptions{.num_experts = 7, .top_k = 5, .hidden = 48, .max_tokens = 20};
 
 TEST(MoeRouting, TheCallersIdsMayBeOverwrittenBeforeCombine) {
-  const Batch batch(kOptions, {20, 9, 14}, 1);
+  const Batch batch(kRoutingOptions, {20, 9, 14}, 1);
   on_ranks(3, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
+    MoeRig rig(comm, kRoutingOptions);
     rig.upload_inputs(batch);
     const Dispatched got = rig.dispatch(batch.tokens(comm.rank()));
-    rig.upload_inputs(Batch(kOptions, {20, 20, 20}, 2));
+    rig.upload_inputs(Batch(kRoutingOptions, {20, 20, 20}, 2));
     rig.upload_results(batch, got);
     rig.combine(got);
     rig.expect_sums(batch);
@@ -20,11 +20,11 @@ TEST(MoeRouting, TheCallersIdsMayBeOverwrittenBeforeCombine) {
 }
 
 TEST(MoeRouting, ASavedRoutingOutlivesLaterDispatches) {
-  const Batch first(kOptions, {20, 0, 14}, 1);
+  const Batch first(kRoutingOptions, {20, 0, 14}, 1);
   on_ranks(3, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions, {.in_output = false});
+    MoeRig rig(comm, kRoutingOptions, {.in_output = false});
     const Routing saved = rig.round(first).routing();
-    const Dispatched later = rig.round(Batch(kOptions, {3, 20, 20}, 2));
+    const Dispatched later = rig.round(Batch(kRoutingOptions, {3, 20, 20}, 2));
     rig.upload_results(first, later);
     rig.moe.combine({rig.y, first.received(comm.rank()).count}, saved, rig.out);
     rig.expect_sums(first);
@@ -32,15 +32,15 @@ TEST(MoeRouting, ASavedRoutingOutlivesLaterDispatches) {
 }
 
 TEST(MoeRouting, ASavedRoutingCarriesNewRowsOnAnotherExchange) {
-  MoeOptions other = kOptions;
+  MoeOptions other = kRoutingOptions;
   other.hidden = 20;
   other.dtype = Dtype::f32;
   other.max_tokens = 25;
-  const Batch forward(kOptions, {20, 0, 14}, 1);
+  const Batch forward(kRoutingOptions, {20, 0, 14}, 1);
   const Batch backward = Batch(other, {20, 0, 14}, 1).with_new_rows(2);
   on_ranks(3, [&](Communicator& comm) {
     MoeRig gradients(comm, other, {.wide_ids = true});
-    const Routing saved = MoeRig(comm, kOptions, {.wide_ids = true}).round(forward).routing();
+    const Routing saved = MoeRig(comm, kRoutingOptions, {.wide_ids = true}).round(forward).routing();
     gradients.upload_inputs(backward);
     upload(comm, gradients.ids, std::vector<std::int64_t>(100, 0));
     const Dispatched got = gradients.moe.dispatch({gradients.x, backward.tokens(comm.rank())}, saved,
@@ -54,9 +54,9 @@ TEST(MoeRouting, ASavedRoutingCarriesNewRowsOnAnotherExchange) {
 }
 
 TEST(MoeRouting, CombineWeightsBringsEachSlotsValueHome) {
-  const Batch batch(kOptions, {20, 0, 14}, 1);
+  const Batch batch(kRoutingOptions, {20, 0, 14}, 1);
   on_ranks(3, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
+    MoeRig rig(comm, kRoutingOptions);
     const Dispatched got = rig.round(batch);
     std::vector<float> expected = batch.weights(comm.rank());
     for (std::size_t slot = 0; slot < expected.size(); ++slot)
@@ -81,10 +81,10 @@ TEST(MoeRouting, CombineWeightsBringsEachSlotsValueHome) {
 }
 
 TEST(MoeRouting, ADispatchedKeepsItsArraysAfterItsExchangeHasClosed) {
-  const Batch batch(kOptions, {20}, 1);
+  const Batch batch(kRoutingOptions, {20}, 1);
   on_ranks(1, [&](Communicator& comm) {
-    const Dispatched got = MoeRig(comm, kOptions).round(batch);
-    MoeRig(comm, kOptions).expect_received(batch, got);
+    const Dispatched got = MoeRig(comm, kRoutingOptions).round(batch);
+    MoeRig(comm, kRoutingOptions).expect_received(batch, got);
   });
 }
 
@@ -92,8 +92,8 @@ TEST(MoeRouting, ADispatchedKeepsItsArraysAfterItsExchangeHasClosed) {
 void expect_refusal(const std::function<void(MoeRig&, const Dispatched&)>& misuse,
                     const std::vector<std::string>& phrases) {
   on_ranks(1, [&](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
-    const Dispatched got = rig.round(Batch(kOptions, {20}, 1));
+    MoeRig rig(comm, kRoutingOptions);
+    const Dispatched got = rig.round(Batch(kRoutingOptions, {20}, 1));
     expect_error<InvalidArgument>([&] { misuse(rig, got), comm.synchronize(); }, phrases);
   });
 }
@@ -105,7 +105,7 @@ TEST(MoeRouting, AStaleDispatchedIsRefused) {
 }
 
 TEST(MoeRouting, AForeignRoutingIsRefused) {
-  expect_refusal([](MoeRig& rig, const Dispatched& got) { MoeRig(rig.comm, kOptions).combine(got); },
+  expect_refusal([](MoeRig& rig, const Dispatched& got) { MoeRig(rig.comm, kRoutingOptions).combine(got); },
                  {"another exchange"});
   expect_refusal([](MoeRig& rig, const Dispatched&) { rig.combine({}); }, {"did not come from a dispatch"});
   expect_refusal(
@@ -117,7 +117,7 @@ TEST(MoeRouting, AForeignRoutingIsRefused) {
   expect_refusal(
       [](MoeRig& rig, const Dispatched& got) {
         Communicator other = rig.comm.split(0);
-        MoeExchange(other, kOptions).dispatch({rig.x, 20}, got.routing());
+        MoeExchange(other, kRoutingOptions).dispatch({rig.x, 20}, got.routing());
       },
       {"another communicator"});
 }

@@ -10,7 +10,7 @@
 namespace warpwire::test {
 namespace {
 
-const MoeOptions kOptions{.num_experts = 12, .top_k = 3, .hidden = 40, .max_tokens = 8};
+const MoeOptions kNetworkOptions{.num_experts = 12, .top_k = 3, .hidden = 40, .max_tokens = 8};
 
 RankOptions with(const NetworkOptions& network) {
   return {.customise = [network](detail::CommSetup& setup) { setup.options.network = network; }};
@@ -37,7 +37,7 @@ TEST(Network, RailConnectionsServeTheWorldsBarrierAnExchangeAndCollectives) {
   on_ranks(
       5,
       [](Communicator& comm) {
-        MoeRig(comm, kOptions).round(Batch(kOptions, {8, 0, 3, 5, 8}, 1));
+        MoeRig(comm, kNetworkOptions).round(Batch(kNetworkOptions, {8, 0, 3, 5, 8}, 1));
         CollectiveRig rig(comm, 1000);
         for (const Op op : kOps) rig.round({.op = op, .count = 100});
         for (int late = 0; late < comm.size(); ++late) {
@@ -119,7 +119,7 @@ TEST(Network, OneNodeOpensNoTransport) {
   };
   on_ranks(3,
            [](Communicator& comm) {
-             MoeRig(comm, kOptions).round(Batch(kOptions, {8, 0, 3}, 1));
+             MoeRig(comm, kNetworkOptions).round(Batch(kNetworkOptions, {8, 0, 3}, 1));
              expect_all_gathers_to_work(comm);
            },
            {.customise = forbid});
@@ -130,8 +130,8 @@ TEST(Network, RanksMayHaveDifferentNumbersOfProxyThreads) {
   const auto threads = [](detail::CommSetup& setup) { setup.options.network.proxy_threads = 1 + (setup.rank + 2) % 3; };
   on_ranks(5,
            [](Communicator& comm) {
-             MoeRig rig(comm, kOptions);
-             for (int round = 0; round < 3; ++round) rig.round(Batch(kOptions, {8, round, 3, 5, 8}, round));
+             MoeRig rig(comm, kNetworkOptions);
+             for (int round = 0; round < 3; ++round) rig.round(Batch(kNetworkOptions, {8, round, 3, 5, 8}, round));
              // The threads all add to one local signal.
              const Window window = comm.allocate(64);
              std::vector<Step> gets;
@@ -256,7 +256,7 @@ TEST(Network, AWindowIsRegisteredWhenItIsMade) {
   on_ranks(2,
            [](Communicator& comm) {
              const Window refused = comm.allocate(13);
-             MoeRig(comm, kOptions).round(Batch(kOptions, {8, 3}, 1));
+             MoeRig(comm, kNetworkOptions).round(Batch(kNetworkOptions, {8, 3}, 1));
              CollectiveRig(comm, 1000).round({.op = kOps[0], .count = 100});
              comm.barrier();
              if (comm.rank() == 1) return;

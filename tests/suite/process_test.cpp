@@ -12,7 +12,7 @@
 namespace warpwire::test {
 namespace {
 
-const MoeOptions kOptions{.num_experts = 10, .top_k = 3, .hidden = 200, .max_tokens = 16, .scale_bytes = 8};
+const MoeOptions kProcessOptions{.num_experts = 10, .top_k = 3, .hidden = 200, .max_tokens = 16, .scale_bytes = 8};
 
 /// `statuses` is how each process must end.
 void on_processes(const std::vector<int>& statuses, const std::function<void(Communicator&)>& body,
@@ -36,8 +36,8 @@ void on_processes(const std::vector<int>& statuses, const std::function<void(Com
 TEST(Processes, ExchangeAndShareRegisteredMemory) {
   WW_SKIP_ACROSS_NODES("It loads from its peers.");
   on_processes({0, 0, 0}, [](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
-    for (int round = 0; round < 3; ++round) rig.round(Batch(kOptions, {16, round, 9}, round));
+    MoeRig rig(comm, kProcessOptions);
+    for (int round = 0; round < 3; ++round) rig.round(Batch(kProcessOptions, {16, round, 9}, round));
 
     const std::size_t offset = std::size_t{0x2400} * (comm.rank() + 1);
     const View memory = on_device(comm, random_bytes(0x10000, comm.rank()));
@@ -56,8 +56,8 @@ TEST(Processes, SeveralThreadsInEachGatherOnBothPaths) {
 
 TEST(Processes, ARankKilledInsideDispatchIsNamedAtOnce) {
   on_processes({0, 0, -SIGKILL, 0}, [](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
-    rig.round(Batch(kOptions, {16, 16, 16, 16}, 1));
+    MoeRig rig(comm, kProcessOptions);
+    rig.round(Batch(kProcessOptions, {16, 16, 16, 16}, 1));
     comm.barrier();
     std::jthread killer;
     if (comm.rank() == 2) killer = std::jthread([] { sleep_seconds(0.2), raise(SIGKILL); });
@@ -68,7 +68,7 @@ TEST(Processes, ARankKilledInsideDispatchIsNamedAtOnce) {
     });
     EXPECT_LT(seconds, under_test().seconds(5));
     comm.close();
-    check_rounds(kOptions, {{16}});
+    check_rounds(kProcessOptions, {{16}});
   });
 }
 
@@ -98,8 +98,8 @@ TEST(Processes, AStoppedPeerIsNamedByTheDeadlineOfAPutToIt) {
 
 TEST(Processes, ExitWithNothingClosedWaitsForNobody) {
   on_processes({0, 0}, [](Communicator& comm) {
-    MoeRig rig(comm, kOptions);
-    rig.round(Batch(kOptions, {16, 16}, 1));
+    MoeRig rig(comm, kProcessOptions);
+    rig.round(Batch(kProcessOptions, {16, 16}, 1));
     const Window window = comm.allocate(64);
     upload(comm, window.view().data(), Bytes(64, 1 + comm.rank()));
     comm.barrier();

@@ -8,8 +8,8 @@ namespace warpwire::test {
 namespace {
 
 constexpr std::size_t kMargin = 256;
-constexpr std::size_t kGuardBytes = 32;
-constexpr std::uint8_t kPoison = 0xa5;
+constexpr std::size_t kArrayGuardBytes = 32;
+constexpr std::uint8_t kArrayPoison = 0xa5;
 
 Bytes sum_integers(const std::vector<Bytes>& rows, std::size_t width) {
   Bytes sums(rows[0].size());
@@ -83,7 +83,7 @@ Bytes CollectiveRig::expected(const CollectiveCase& test, std::uint64_t seed) co
 
 void CollectiveRig::prepare(const CollectiveCase& test, std::uint64_t seed) {
   const Arrays arrays = arrays_of(test);
-  upload(comm_, arrays.out - kGuardBytes, Bytes(arrays.out_bytes + 2 * kGuardBytes, kPoison));
+  upload(comm_, arrays.out - kArrayGuardBytes, Bytes(arrays.out_bytes + 2 * kArrayGuardBytes, kArrayPoison));
   upload(comm_, arrays.x, input(test, comm_.rank(), seed));
 }
 
@@ -99,10 +99,10 @@ void CollectiveRig::call(const CollectiveCase& test) {
 void CollectiveRig::expect_result(const CollectiveCase& test, std::uint64_t seed) {
   const Arrays arrays = arrays_of(test);
   // The rest of `x` lies round the output of a reduce-scatter in place.
-  const std::size_t guard = test.in_place && test.op == Op::reduce_scatter ? 0 : kGuardBytes;
+  const std::size_t guard = test.in_place && test.op == Op::reduce_scatter ? 0 : kArrayGuardBytes;
   Bytes wanted = expected(test, seed);
-  wanted.insert(wanted.begin(), guard, kPoison);
-  wanted.insert(wanted.end(), guard, kPoison);
+  wanted.insert(wanted.begin(), guard, kArrayPoison);
+  wanted.insert(wanted.end(), guard, kArrayPoison);
   EXPECT_TRUE(same(download<std::uint8_t>(comm_, arrays.out - guard, wanted.size()), wanted))
       << fmt::format("op {} of {} {} on {} ranks, path {}, in a window {}, in place {}, shift {}",
                      static_cast<int>(test.op), test.count, dtype_name(test.dtype), comm_.size(),

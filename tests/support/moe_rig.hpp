@@ -1,9 +1,13 @@
 #pragma once
 
+#include <array>
+
 #include "support/device.hpp"
 #include "support/reference.hpp"
 
 namespace warpwire::test {
+
+inline constexpr std::array kLayouts{Layout::tokens, Layout::experts, Layout::experts_padded};
 
 struct Manner {
   bool wide_ids = false;

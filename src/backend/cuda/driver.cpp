@@ -30,6 +30,8 @@ struct LoadedDriver {
     WW_CUDA_OPTIONAL_FUNCTIONS(WW_FIND)
     trouble.clear();
     WW_CUDA_FUNCTIONS(WW_FIND)
+#undef WW_FIND
+#undef WW_QUOTE
     if (!trouble.empty()) return;
     if (const CUresult result = functions.cuInit(0); result != CUDA_SUCCESS) {
       trouble = fmt::format("The NVIDIA driver offers no GPU: cuInit failed with {}", describe(functions, result));
