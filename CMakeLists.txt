@@ -34,7 +34,7 @@ endif()
 if(WARPWIRE_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${WARPWIRE_SANITIZE};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${WARPWIRE_SANITIZE})
-  # For programs that spend their time in the library. It halves the time that they take to compile.
+  # For programs that spend their time in the library, and compile faster so.
   set(WARPWIRE_QUICK_FLAGS -Og)
 endif()
 

@@ -96,8 +96,6 @@ if(WARPWIRE_SANITIZE)
 endif()
 if(WARPWIRE_SANITIZE STREQUAL thread)
   set(network --shuffled)
-  # Its ranks are processes that talk through UCX, and ThreadSanitizer sees into neither.
-  set(host_filter --gtest_filter=-BenchNetwork.EachBenchmark*)
 endif()
 
 # add_suite(<name> <target> <filter> <row path> [arguments])
@@ -111,7 +109,7 @@ set(with_own_nodes MoeNodes.*:MoeScale.*:Network.*:TwoLinks.*)
 set(in_any_nodes Channel.*:Transfer.*:Collective.*:Moe*)
 set(slow_and_local Transfer.Offsets*:Channel.AnIdle*)
 
-add_test(NAME host COMMAND warpwire_host_tests ${slow} ${host_filter})
+add_test(NAME host COMMAND warpwire_host_tests ${slow})
 add_suite(cpu cpu -Cuda.*${too_long} auto ${network})
 set(across_nodes ${in_any_nodes}:-${with_own_nodes}:${slow_and_local})
 add_suite(cpu_nodes cpu Processes.*:${across_nodes} auto --nodes=2 ${network})
