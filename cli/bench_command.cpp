@@ -35,7 +35,7 @@ class BenchJob {
 
   /// `measure(comm)` gives a report.
   template <class Measure>
-  ExitStatus run(std::vector<std::string> arguments, const Measure& measure) const {
+  ExitStatus run(std::vector<std::string> arguments, Path path, const Measure& measure) const {
     if (starts_processes()) {
       arguments[0] = std::filesystem::read_symlink("/proc/self/exe");
       return RunCommand{size_, flags_.nodes, std::move(arguments)}.execute();
@@ -48,12 +48,14 @@ class BenchJob {
       if (std::fflush(stdout) != 0) detail::throw_system_error("Writing the report");
       if (!report.verified()) status = kFailedRun;
     };
+    NetworkOptions network;
+    if (path == Path::network && !detail::setting("WARPWIRE_CONNECTIONS")) network.connections = Connections::all;
     if (flags_.threads) {
       // Threads that share a GPU each need a hardware queue.
       setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-      spawn(run_rank, size_, {.backend = flags_.backend, .nodes = flags_.nodes});
+      spawn(run_rank, size_, {.backend = flags_.backend, .nodes = flags_.nodes, .network = network});
     } else {
-      Communicator comm = Communicator::from_env({.backend = flags_.backend});
+      Communicator comm = Communicator::from_env({.backend = flags_.backend, .network = network});
       run_rank(comm);
     }
     return status;
@@ -94,7 +96,8 @@ ExitStatus BenchMoeCommand::execute(std::vector<std::string> arguments) const {
     throw WrongCall(fmt::format("every rank reads {}, so it must be a regular file. Save it, or pass --threads.",
                                 request.routing_file));
   }
-  return job.run(std::move(arguments), [&](Communicator& comm) { return bench::run_moe_benchmark(comm, config); });
+  return job.run(std::move(arguments), Path::automatic,
+                 [&](Communicator& comm) { return bench::run_moe_benchmark(comm, config); });
 }
 
 ExitStatus BenchChannelCommand::execute(std::vector<std::string> arguments) const {
@@ -102,7 +105,8 @@ ExitStatus BenchChannelCommand::execute(std::vector<std::string> arguments) cons
   const BenchJob job(flags, is_barrier ? 8 : 2);
   if (!is_barrier && job.size() < 2) throw WrongCall("transfers need at least 2 ranks, but there is 1.");
   check_sizes(request.sweep);
-  return job.run(std::move(arguments), [&](Communicator& comm) { return bench::run_channel_benchmark(comm, request); });
+  return job.run(std::move(arguments), request.manner.path,
+                 [&](Communicator& comm) { return bench::run_channel_benchmark(comm, request); });
 }
 
 ExitStatus BenchCollectiveCommand::execute(std::vector<std::string> arguments) const {
@@ -112,7 +116,7 @@ ExitStatus BenchCollectiveCommand::execute(std::vector<std::string> arguments) c
   if (sums(request.kind) && request.path == Path::copy_engine) {
     throw WrongCall(fmt::format("copy engines cannot sum, so {} takes no --path copy_engine.", name_of(request.kind)));
   }
-  return job.run(std::move(arguments),
+  return job.run(std::move(arguments), request.path,
                  [&](Communicator& comm) { return bench::run_collective_benchmark(comm, request); });
 }
 

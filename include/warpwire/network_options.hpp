@@ -20,8 +20,8 @@ std::string_view connections_name(Connections connections);
 
 /// What is not set here comes from the variable that is named beside it.
 struct NetworkOptions {
-  /// The same on every rank. By default all, and a missing UCX is then an error only once the path is used.
-  /// WARPWIRE_CONNECTIONS
+  /// The same on every rank. By default all, and a missing UCX is then an error only once the path is used. GPUs that
+  /// are all on one node have the path only if it is set to all. WARPWIRE_CONNECTIONS
   std::optional<Connections> connections{};
   /// The cards to choose from, such as "mlx5_0" or "eth0". A rank takes the one nearest to its GPU, and "eth0+eth1" is
   /// two interfaces that it uses together. WARPWIRE_NET_DEVICES

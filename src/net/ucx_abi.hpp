@@ -12,6 +12,9 @@ inline constexpr unsigned kLeastMinor = 22;
 
 enum class Status : std::int8_t { ok = 0, in_progress = 1, busy = -15, last = -100 };
 enum class MemoryType : unsigned { host = 0, cuda = 1 };
+inline constexpr std::uint8_t kUnknownDevice = 255;
+/// Room for what ucs_memtype_cache_lookup writes.
+using MemoryInformation = std::uint64_t[16];
 
 using Handle = void*;
 /// Null once it is done, a Status from `last` to -1, or else a handle.
@@ -86,6 +89,8 @@ struct RequestParameters {
   X(void, ucp_get_version, unsigned*, unsigned*, unsigned*)                                                  \
   X(const char*, ucs_status_string, Status)                                                                  \
   X(void, ucs_debug_disable_signals, void)                                                                   \
+  X(Status, ucs_memtype_cache_lookup, const void*, std::size_t, MemoryInformation*)                          \
+  X(void, ucs_memtype_cache_update, const void*, std::size_t, MemoryType, std::uint8_t, std::uint8_t)        \
   X(Status, ucp_config_read, const char*, const char*, Handle*)                                              \
   X(Status, ucp_config_modify, Handle, const char*, const char*)                                             \
   X(void, ucp_config_release, Handle)                                                                        \

@@ -134,11 +134,25 @@ class UcxEndpoint : public Endpoint {
 }  // namespace
 
 UcxRegion::UcxRegion(std::shared_ptr<void> context, const MapParameters& parameters)
-    : context_(std::move(context)), memory_type_(parameters.memory_type) {
+    : context_(std::move(context)), range_(parameters) {
+  make_ucx_ask_the_driver();
   WW_UCX(ucp_mem_map, context_.get(), &parameters, &handle_);
 }
 
-UcxRegion::~UcxRegion() { ucx_.ucp_mem_unmap(context_.get(), handle_); }
+UcxRegion::~UcxRegion() {
+  ucx_.ucp_mem_unmap(context_.get(), handle_);
+  make_ucx_ask_the_driver();
+}
+
+// UCX takes for host memory whatever is not in its cache of types, and the module that fills that cache needs
+// libcudart. With the cache off, each copy would ask the driver and take several times as long.
+void UcxRegion::make_ucx_ask_the_driver() const {
+  if (memory_type() == MemoryType::host) return;
+  // The first lookup makes the cache, and an entry with no device is filled in at its next use.
+  MemoryInformation ignored;
+  ucx_.ucs_memtype_cache_lookup(range_.address, range_.bytes, &ignored);
+  ucx_.ucs_memtype_cache_update(range_.address, range_.bytes, memory_type(), kUnknownDevice, 0);
+}
 
 std::string UcxRegion::key() const {
   void* packed = nullptr;

@@ -14,12 +14,14 @@ class UcxRegion : public Region {
 
   std::string key() const override;
   Handle handle() const { return handle_; }
-  MemoryType memory_type() const { return memory_type_; }
+  MemoryType memory_type() const { return range_.memory_type; }
 
  private:
+  void make_ucx_ask_the_driver() const;
+
   const Library& ucx_ = library();
   std::shared_ptr<void> context_;
-  MemoryType memory_type_;
+  MapParameters range_;
   Handle handle_ = nullptr;
 };
 

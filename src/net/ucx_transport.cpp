@@ -57,8 +57,6 @@ class Settings {
     set("FENCE_MODE", "ep_based");
     // It would turn a put into a rendezvous, which that fence is not known to order.
     set("RMA_PPLN_ENABLE", "n");
-    // The cache is filled by a module that needs libcudart. Without that, UCX takes a GPU's window for host memory.
-    if (choice.backend == "cuda") suggest("MEMTYPE_CACHE", "n");
     const std::string for_gpus = choice.backend == "cuda" ? ",cuda_copy" : "";
     if (!card.rdma) {
       set("TLS", "tcp" + for_gpus);

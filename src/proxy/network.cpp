@@ -35,7 +35,9 @@ void Network::open_if_wanted() {
   const bool spans = comm_.membership().spans_nodes();
   if (!options.devices.empty()) choose_own_cards();
   const bool named = options.connections == Connections::all || (spans && options.connections);
-  if (named || (spans && (comm_.setup().open_transport || ucx::is_installed()))) region_of(comm_.control());
+  if (!named && !(spans && (comm_.setup().open_transport || ucx::is_installed()))) return;
+  start();
+  region_of(comm_.control());
 }
 
 void Network::expose_early(const WindowMemory& window) {
@@ -63,6 +65,15 @@ std::vector<Card> Network::choose_own_cards() const {
 
 void Network::open() {
   if (is_open_) return;
+  if (comm_.backend().device().backend != "cpu" && !comm_.membership().spans_nodes()) {
+    throw Unsupported(
+        R"(On a GPU, the network path within one node needs a communicator that was created with connections="all". )"
+        "UCX cannot start later, as that waits for the kernels that are waiting for it.");
+  }
+  start();
+}
+
+void Network::start() {
   const std::lock_guard lock(opening_);
   if (is_open_) return;
   const CommSetup& setup = comm_.setup();

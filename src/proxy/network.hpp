@@ -72,6 +72,7 @@ class Network {
     std::atomic<std::uint64_t> bytes = 0;
   };
 
+  void start();
   bool may_reach(int peer) const;
   std::vector<Card> choose_own_cards() const;
   std::size_t share_of(int peer) const;

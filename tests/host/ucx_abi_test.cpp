@@ -5,6 +5,7 @@
 
 #if defined(WW_HAS_UCX_HEADERS)
 #include <ucp/api/ucp.h>
+#include <ucs/memory/memtype_cache.h>
 #endif
 
 namespace warpwire::detail::ucx {
@@ -48,6 +49,8 @@ TEST(UcxAbi, ConstantsHaveUcxsValues) {
   EXPECT_EQ(static_cast<int>(Status::last), UCS_ERR_LAST);
   EXPECT_EQ(static_cast<int>(MemoryType::host), UCS_MEMORY_TYPE_HOST);
   EXPECT_EQ(static_cast<int>(MemoryType::cuda), UCS_MEMORY_TYPE_CUDA);
+  EXPECT_EQ(kUnknownDevice, UCS_SYS_DEVICE_ID_UNKNOWN);
+  EXPECT_GE(sizeof(MemoryInformation), sizeof(ucs_memory_info_t));
   EXPECT_EQ(ContextParameters{}.mask,
             UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS);
   EXPECT_EQ(ContextParameters{}.features, UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP);

@@ -63,13 +63,16 @@ using Rig = ChannelRig;
 void for_every_path_and_scope(int ranks, const std::function<void(Communicator&, Rig&)>& body) {
   for (const Path path : paths_under_test()) {
     for (const GroupKind group : {GroupKind::thread, GroupKind::lanes, GroupKind::warp, GroupKind::block}) {
-      on_ranks(ranks, [&](Communicator& comm) {
-        SCOPED_TRACE(testing::Message() << "path " << static_cast<int>(path) << ", group " << static_cast<int>(group));
-        Rig rig(comm, path, group);
-        body(comm, rig);
-        // A get over the network needs its peer to be there.
-        comm.barrier();
-      });
+      on_ranks(ranks,
+               [&](Communicator& comm) {
+                 SCOPED_TRACE(testing::Message()
+                              << "path " << static_cast<int>(path) << ", group " << static_cast<int>(group));
+                 Rig rig(comm, path, group);
+                 body(comm, rig);
+                 // A get over the network needs its peer to be there.
+                 comm.barrier();
+               },
+               {.path = path});
     }
   }
 }
@@ -206,39 +209,44 @@ TEST(Channel, ASignalCoversTheDeferredPutsAndValuesBeforeIt) {
 
 TEST(Channel, APostComesAfterThePutsBeforeIt) {
   for (const Path path : paths_under_test()) {
-    on_ranks(2, [&](Communicator& comm) {
-      constexpr std::size_t kBytes = 100'000;
-      Kernels kernels(comm);
-      const Window window = comm.allocate(8 + 2 * kBytes);
-      const int peer = 1 - comm.rank();
-      for (std::uint64_t round = 1; round <= 5; ++round) {
-        upload(comm, window.view().data() + 8, random_bytes(kBytes, 2 * round + comm.rank()));
-        kernels.run("post_behind_a_put",
-                    {.window = window.handle(), .path = path, .peer = peer, .value = round, .bytes = kBytes});
-        EXPECT_TRUE(same(download<std::uint8_t>(comm, window.view().data() + 8 + kBytes, kBytes),
-                         random_bytes(kBytes, 2 * round + peer)));
-        EXPECT_EQ(kernels.report(), 100 + peer);
-        comm.barrier();
-      }
-    });
+    on_ranks(2,
+             [&](Communicator& comm) {
+               constexpr std::size_t kBytes = 100'000;
+               Kernels kernels(comm);
+               const Window window = comm.allocate(8 + 2 * kBytes);
+               const int peer = 1 - comm.rank();
+               for (std::uint64_t round = 1; round <= 5; ++round) {
+                 upload(comm, window.view().data() + 8, random_bytes(kBytes, 2 * round + comm.rank()));
+                 kernels.run("post_behind_a_put",
+                             {.window = window.handle(), .path = path, .peer = peer, .value = round, .bytes = kBytes});
+                 EXPECT_TRUE(same(download<std::uint8_t>(comm, window.view().data() + 8 + kBytes, kBytes),
+                                  random_bytes(kBytes, 2 * round + peer)));
+                 EXPECT_EQ(kernels.report(), 100 + peer);
+                 comm.barrier();
+               }
+             },
+             {.path = path});
   }
 }
 
 TEST(Channel, SignalsFromAllPathsAndAllQueuesAddUp) {
-  on_ranks(2, [](Communicator& comm) {
-    std::uint64_t total = 0;
-    for (const Path path : paths_under_test()) {
-      Rig rig(comm, path, GroupKind::thread);
-      std::vector<Step> script;
-      script.reserve(kQueues);
-      for (int queue = 0; queue < kQueues; ++queue) {
-        script.push_back({.action = Action::signal, .peer = rig.next(), .queue = queue, .remote_slot = 9, .value = 3});
-      }
-      total += 3 * kQueues;
-      rig.run(script + wait_for(rig.next(), 9, total));
-      EXPECT_EQ(rig.count(rig.next(), 9), total);
-    }
-  });
+  on_ranks(2,
+           [](Communicator& comm) {
+             std::uint64_t total = 0;
+             for (const Path path : paths_under_test()) {
+               Rig rig(comm, path, GroupKind::thread);
+               std::vector<Step> script;
+               script.reserve(kQueues);
+               for (int queue = 0; queue < kQueues; ++queue) {
+                 script.push_back(
+                     {.action = Action::signal, .peer = rig.next(), .queue = queue, .remote_slot = 9, .value = 3});
+               }
+               total += 3 * kQueues;
+               rig.run(script + wait_for(rig.next(), 9, total));
+               EXPECT_EQ(rig.count(rig.next(), 9), total);
+             }
+           },
+           {.path = Path::network});
 }
 
 TEST(Channel, ABadPeerQueueOrRangeIsReportedWithItsValues) {
@@ -256,10 +264,12 @@ TEST(Channel, ABadPeerQueueOrRangeIsReportedWithItsValues) {
       {{.action = Action::put_value8, .to = 4, .bytes = 8}, {"put_value", "8 bytes at offset 4"}}};
   for (const Path path : paths_under_test()) {
     for (const auto& bad : cases) {
-      on_ranks(1, [&](Communicator& comm) {
-        Rig rig(comm, path, GroupKind::block);
-        expect_error<InvalidArgument>([&] { rig.run({bad.first}); }, bad.second);
-      });
+      on_ranks(1,
+               [&](Communicator& comm) {
+                 Rig rig(comm, path, GroupKind::block);
+                 expect_error<InvalidArgument>([&] { rig.run({bad.first}); }, bad.second);
+               },
+               {.path = path});
     }
   }
   on_ranks(1, [&](Communicator& comm) {
@@ -272,14 +282,17 @@ TEST(Channel, TheProxyChecksWhatItIsAskedFor) {
   const auto expect_refusal = [](const std::function<void(Window&, detail::WindowHandle&)>& spoil,
                                  const std::string& phrase) {
     for (const Path path : {Path::copy_engine, Path::network}) {
-      on_ranks(1, [&](Communicator& comm) {
-        Kernels kernels(comm);
-        Window window = comm.allocate(4096);
-        detail::WindowHandle handle = window.handle();
-        spoil(window, handle);
-        kernels.run("channel_amid_a_crowd", {.window = handle, .path = path, .value = 1, .bytes = handle.nbytes / 2});
-        expect_error<InvalidArgument>([&] { comm.synchronize(); }, {phrase});
-      });
+      on_ranks(1,
+               [&](Communicator& comm) {
+                 Kernels kernels(comm);
+                 Window window = comm.allocate(4096);
+                 detail::WindowHandle handle = window.handle();
+                 spoil(window, handle);
+                 kernels.run("channel_amid_a_crowd",
+                             {.window = handle, .path = path, .value = 1, .bytes = handle.nbytes / 2});
+                 expect_error<InvalidArgument>([&] { comm.synchronize(); }, {phrase});
+               },
+               {.path = path});
     }
   };
   expect_refusal([](Window&, detail::WindowHandle& handle) { handle.nbytes *= 2; }, "1024 bytes at offset 5120");
@@ -317,52 +330,57 @@ TEST(Channel, AThousandThreadsShareARingOfSixteen) {
                  kernels.run("read_count", {.peer = peer, .slot = 4});
                  EXPECT_EQ(kernels.report(), threads * kRounds);
                },
-               {.customise = [](detail::CommSetup& setup) { setup.ring_depth = 16; }});
+               {.customise = [](detail::CommSetup& setup) { setup.ring_depth = 16; }, .path = path});
     }
   }
 }
 
 TEST(Channel, TheProxyWorksFromAGraphWhileTheKernelFillsTheDevice) {
   for (const Path path : {Path::copy_engine, Path::network}) {
-    on_ranks(1, [&](Communicator& comm) {
-      constexpr std::size_t kBytes = 1 << 20;
-      detail::Backend& backend = backend_of(comm);
-      Kernels kernels(comm, backend.device().max_warps);
-      const Window window = comm.allocate(2 * kBytes);
-      const int blocks = under_test().is_gpu() ? 2 * backend.device().compute_units : 3;
-      const auto launch = [&](std::uint64_t count) {
-        kernels.run("channel_amid_a_crowd", {.window = window.handle(), .path = path, .value = count, .bytes = kBytes},
-                    blocks);
-      };
-      const detail::Graph graph = backend.capture(comm.stream(), [&] { launch(0); });
-      for (std::uint64_t round = 1; round <= 6; ++round) {
-        const Bytes data = random_bytes(kBytes, round);
-        upload(comm, window.view().data(), data);
-        round % 2 == 0 ? graph(comm.stream()) : launch(round);
-        comm.synchronize();
-        EXPECT_TRUE(same(download<std::uint8_t>(comm, window.view().data() + kBytes, kBytes), data));
-      }
-    });
+    on_ranks(1,
+             [&](Communicator& comm) {
+               constexpr std::size_t kBytes = 1 << 20;
+               detail::Backend& backend = backend_of(comm);
+               Kernels kernels(comm, backend.device().max_warps);
+               const Window window = comm.allocate(2 * kBytes);
+               const int blocks = under_test().is_gpu() ? 2 * backend.device().compute_units : 3;
+               const auto launch = [&](std::uint64_t count) {
+                 kernels.run("channel_amid_a_crowd",
+                             {.window = window.handle(), .path = path, .value = count, .bytes = kBytes}, blocks);
+               };
+               const detail::Graph graph = backend.capture(comm.stream(), [&] { launch(0); });
+               for (std::uint64_t round = 1; round <= 6; ++round) {
+                 const Bytes data = random_bytes(kBytes, round);
+                 upload(comm, window.view().data(), data);
+                 round % 2 == 0 ? graph(comm.stream()) : launch(round);
+                 comm.synchronize();
+                 EXPECT_TRUE(same(download<std::uint8_t>(comm, window.view().data() + kBytes, kBytes), data));
+               }
+             },
+             {.path = path});
   }
 }
 
 TEST(Channel, WhatWasPostedArrivesThoughItsRankClosesAtOnce) {
   for (const Path path : paths_under_test()) {
-    on_ranks(2, [&](Communicator& comm) {
-      Kernels kernels(comm);
-      Window window = comm.allocate(8192);
-      if (comm.rank() == 1) {
-        comm.wait_signal(0, 0, 1);
-        EXPECT_TRUE(same(download<std::uint8_t>(comm, window.view().data(), 8192), random_bytes(8192, 1)));
-        return;
-      }
-      upload(comm, window.view().data(), random_bytes(8192, 1));
-      const View steps = on_device<Step>(
-          comm, {{.action = Action::put, .peer = 1, .remote_slot = 0, .deferred = true, .bytes = 8192}});
-      kernels.run("channel_steps", {.window = window.handle(), .path = path, .rounds = 1, .from = steps.data()});
-      window.close();
-      comm.close();
-    });
+    on_ranks(2,
+             [&](Communicator& comm) {
+               Kernels kernels(comm);
+               Window window = comm.allocate(8192);
+               if (comm.rank() == 1) {
+                 comm.wait_signal(0, 0, 1);
+                 EXPECT_TRUE(same(download<std::uint8_t>(comm, window.view().data(), 8192), random_bytes(8192, 1)));
+                 return;
+               }
+               upload(comm, window.view().data(), random_bytes(8192, 1));
+               const View steps = on_device<Step>(
+                   comm, {{.action = Action::put, .peer = 1, .remote_slot = 0, .deferred = true, .bytes = 8192}});
+               kernels.run("channel_steps",
+                           {.window = window.handle(), .path = path, .rounds = 1, .from = steps.data()});
+               window.close();
+               comm.close();
+             },
+             {.path = path});
   }
 }
 
@@ -370,20 +388,22 @@ TEST(Channel, AnIdleProxyUsesUnderAHundredthOfACore) {
   if (under_test().slow || under_test().is_fiber())
     GTEST_SKIP() << "It measures time, and has nothing to do with lanes.";
   for (const Path path : {Path::copy_engine, Path::network}) {
-    on_ranks(1, [&](Communicator& comm) {
-      const auto load = [] {
-        const std::clock_t start = std::clock();
-        const double seconds = seconds_taken([] { sleep_seconds(1); });
-        return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / seconds;
-      };
-      Rig rig(comm, path, GroupKind::thread);
-      rig.run({{.action = Action::signal, .remote_slot = 0, .value = 1}});
-      sleep_seconds(0.3);
-      // Of the whole process, since the control thread watches the ring while the proxy sleeps.
-      const double used = std::min(load(), load());
-      std::cout << "The idle rank used " << 100 * used << "% of a core.\n";
-      EXPECT_LT(used, 0.01);
-    });
+    on_ranks(1,
+             [&](Communicator& comm) {
+               const auto load = [] {
+                 const std::clock_t start = std::clock();
+                 const double seconds = seconds_taken([] { sleep_seconds(1); });
+                 return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / seconds;
+               };
+               Rig rig(comm, path, GroupKind::thread);
+               rig.run({{.action = Action::signal, .remote_slot = 0, .value = 1}});
+               sleep_seconds(0.3);
+               // Of the whole process, since the control thread watches the ring while the proxy sleeps.
+               const double used = std::min(load(), load());
+               std::cout << "The idle rank used " << 100 * used << "% of a core.\n";
+               EXPECT_LT(used, 0.01);
+             },
+             {.path = path});
   }
 }
 

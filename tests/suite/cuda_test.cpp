@@ -40,6 +40,22 @@ TEST_F(Cuda, HostMemoryIsRefusedBeforeAKernelTouchesIt) {
   });
 }
 
+TEST_F(Cuda, TheNetworkWithinANodeIsRefusedAtOnceUnlessItWasAskedFor) {
+  for (const bool from_host : {true, false}) {
+    on_ranks(1, [&](Communicator& comm) {
+      Kernels kernels(comm);
+      const Window window = comm.allocate(8192);
+      const auto put = [&] {
+        from_host ? comm.put(window, 0, nullptr, 0, {.path = Path::network})
+                  : kernels.run("channel_amid_a_crowd",
+                                {.window = window.handle(), .path = Path::network, .value = 1, .bytes = 4096});
+        comm.synchronize();
+      };
+      EXPECT_LT(seconds_taken([&] { expect_error<Unsupported>(put, {R"(connections="all")"}); }), 10);
+    });
+  }
+}
+
 TEST_F(Cuda, CreationWhileTheCallersOwnStreamIsCapturedIsRefusedPlainly) {
   on_ranks(1, [](Communicator& comm) {
     const auto stream = backend_of(comm).create_stream();

@@ -17,6 +17,8 @@ struct RankOptions {
   double timeout = under_test().slow ? 60 : 20;
   /// May change a rank's setup before it connects.
   std::function<void(detail::CommSetup&)> customise{};
+  /// One that the test takes. On a GPU, the network has to be asked for at the start.
+  Path path = Path::automatic;
 };
 
 /// Each rank is a thread. An exception that leaves `body` fails the test.
