@@ -83,7 +83,7 @@ std::shared_ptr<CommState> CommState::create(CommSetup setup) {
   state->connect();
   state->create_control_window();
   state->agree("Communicator", "", [&] {
-    state->network().open_if_wanted();
+    state->proxy_->open();
     return Contribution{};
   });
   state->collectives_ = create_collectives(*state);

@@ -88,6 +88,7 @@ struct TransportChoice {
   std::optional<int> service_level;
   std::optional<int> traffic_class;
   int peers;
+  std::byte* scratch = nullptr;  ///< 16 bytes of that memory, for the transport's own use.
 };
 
 using TransportFactory = std::function<std::unique_ptr<Transport>(const TransportChoice&)>;

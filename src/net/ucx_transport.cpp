@@ -1,6 +1,7 @@
 // Sets UCX up for each of a rank's cards.
 #include <fmt/format.h>
 
+#include "base/deadline.hpp"
 #include "base/log.hpp"
 #include "base/system.hpp"
 #include "net/striping.hpp"
@@ -90,7 +91,9 @@ class Settings {
 class UcxTransport : public Transport {
  public:
   UcxTransport(const TransportChoice& choice, const Card& card)
-      : card_(card.name), memory_type_(choice.backend == "cuda" ? MemoryType::cuda : MemoryType::host) {
+      : card_(card.name),
+        scratch_(choice.scratch),
+        memory_type_(choice.backend == "cuda" ? MemoryType::cuda : MemoryType::host) {
     const Settings settings(choice, card);
     const ContextParameters parameters{.endpoints = static_cast<std::size_t>(choice.peers)};
     Handle context = nullptr;
@@ -105,7 +108,11 @@ class UcxTransport : public Transport {
     log_info(fmt::format("The network path uses {}, through {}.", card_, library().file));
   }
 
-  std::unique_ptr<Worker> create_worker() override { return std::make_unique<UcxWorker>(context_.get()); }
+  std::unique_ptr<Worker> create_worker() override {
+    auto worker = std::make_unique<UcxWorker>(context_.get());
+    if (memory_type_ != MemoryType::host) put_to_itself(*worker);
+    return worker;
+  }
 
   std::unique_ptr<Region> expose(std::byte* data, std::size_t bytes) override {
     try {
@@ -120,7 +127,23 @@ class UcxTransport : public Transport {
   }
 
  private:
+  /// A worker makes a stream for its first copy, and that can wait for a kernel which is waiting for the copy.
+  void put_to_itself(Worker& worker) {
+    constexpr double kSeconds = 20;
+    const auto region = expose(scratch_, 16);
+    const auto endpoint = worker.connect(worker.address());
+    const auto remote = endpoint->open(region->key());
+    endpoint->put({*region, scratch_, *remote, reinterpret_cast<std::uintptr_t>(scratch_ + 8), 8});
+    endpoint->begin_flush();
+    for (const Deadline deadline(kSeconds); !endpoint->flush_has_ended(); worker.progress()) {
+      if (!endpoint->trouble() && !deadline.passed()) continue;
+      throw Error(fmt::format("{} cannot carry GPU memory to itself: {}.", card_,
+                              endpoint->trouble().value_or(fmt::format("nothing came within {} s", kSeconds))));
+    }
+  }
+
   std::string card_;
+  std::byte* scratch_;
   MemoryType memory_type_;
   std::shared_ptr<void> context_;
 };

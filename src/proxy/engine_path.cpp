@@ -12,6 +12,13 @@ constexpr std::size_t kMostInBatch = 4096;
 
 }  // namespace
 
+void EnginePath::open_engines() {
+  for (const int rank : comm_.membership().team(Team::local)) {
+    const std::string& destination = comm_.membership().members[rank].device;
+    if (!engines_.contains(destination)) engines_.emplace(destination, comm_.backend().open_copy_engine(destination));
+  }
+}
+
 std::byte* EnginePath::address_of(WindowPlace place, std::uint64_t bytes, int rank) const {
   // The reclaimer keeps the memory for as long as the proxy is busy.
   return window_holding(comm_, place, bytes)->address_of(rank) + place.offset;
@@ -77,13 +84,7 @@ void EnginePath::add_signals(int rank, const std::map<int, std::uint64_t>& amoun
   }
 }
 
-CopyEngine& EnginePath::engine_to(int rank) {
-  const std::string& destination = comm_.membership().members[rank].device;
-  auto found = engines_.find(destination);
-  if (found == engines_.end())
-    found = engines_.emplace(destination, comm_.backend().open_copy_engine(destination)).first;
-  return *found->second;
-}
+CopyEngine& EnginePath::engine_to(int rank) { return *engines_.at(comm_.membership().members[rank].device); }
 
 bool EnginePath::done() {
   return batches_.empty() && std::ranges::all_of(engines_, [](const auto& entry) { return entry.second->done(); });

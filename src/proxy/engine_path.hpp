@@ -19,6 +19,8 @@ class EnginePath {
  public:
   explicit EnginePath(CommState& comm) : comm_(comm) {}
 
+  /// At the communicator's start, since on a GPU making a stream can wait for running kernels.
+  void open_engines();
   /// `end` is the ring's position after it. Throws InvalidArgument for a request that is out of bounds.
   void add(const Request& request, std::uint64_t end);
   /// Starts the batches that have been committed, or all.

@@ -77,9 +77,12 @@ void Network::start() {
   const std::lock_guard lock(opening_);
   if (is_open_) return;
   const CommSetup& setup = comm_.setup();
-  const TransportChoice choice{choose_own_cards(), comm_.backend().device().backend,
-                               setup.options.network.service_level, setup.options.network.traffic_class,
-                               2 * comm_.handle().spread.inlets()};
+  const TransportChoice choice{choose_own_cards(),
+                               comm_.backend().device().backend,
+                               setup.options.network.service_level,
+                               setup.options.network.traffic_class,
+                               2 * comm_.handle().spread.inlets(),
+                               comm_.control().local() + ControlLayout::kScratch};
   transport_ = setup.open_transport ? setup.open_transport(choice) : open_ucx(choice);
   std::vector<std::unique_ptr<Worker>> workers(shares_.size());
   for (auto& worker : workers) worker = transport_->create_worker();

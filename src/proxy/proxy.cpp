@@ -17,6 +17,11 @@ Proxy::Proxy(CommState& comm, HostStatus& status, std::uint32_t depth)
       thread_(*this, comm.backend()),
       network_(comm, status.network, thread_) {}
 
+void Proxy::open() {
+  engines_.open_engines();
+  network_.open_if_wanted();
+}
+
 /// After a failure the ring is still emptied, so that no kernel waits for room, but nothing more is copied or
 /// signalled.
 template <class Step>

@@ -15,6 +15,8 @@ class Proxy : public MeshObserver, PollingThread::Work {
   Proxy& operator=(const Proxy&) = delete;
   ~Proxy() override { stop(); }
 
+  /// Makes all that cannot be made while a kernel waits.
+  void open();
   Network& network() { return network_; }
   /// Whether all that has been posted is done. Any thread may ask.
   bool idle() noexcept;

@@ -101,6 +101,7 @@ struct ControlLayout {
   std::size_t ranks;
 
   static constexpr std::size_t kFailed = 0;
+  static constexpr std::size_t kScratch = 64;        ///< See TransportChoice.
   static constexpr std::size_t kRingHead = 128;      ///< The entries that have been reserved.
   static constexpr std::size_t kRingConsumed = 256;  ///< A copy of the proxy's count, which may be old.
   static constexpr std::size_t kSignals = 384;
