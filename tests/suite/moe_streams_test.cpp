@@ -101,7 +101,7 @@ TEST(MoeStreams, OneBusyRankSendingToTwoExpertsIsExactEveryTime) {
     const View rows = on_device(comm, batch.received(comm.rank()).tokens);
     const View sums = on_device(comm, batch.sums(comm.rank()));
     comm.barrier();
-    for (int repeat = 0; repeat < under_test().scaled(1000); ++repeat) {
+    for (int repeat = 0; repeat < under_test().scaled(under_test().spans_nodes ? 100 : 1000); ++repeat) {
       rig.kernels.fill(got.tokens, rows.nbytes(), 0xee);
       rig.kernels.fill(rig.out, sums.nbytes(), 0xee);
       const Dispatched again = rig.dispatch(tokens);

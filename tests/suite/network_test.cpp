@@ -196,14 +196,19 @@ TEST(Network, UcxGetsAFenceBetweenAPutAndItsSignal) {
   namespace ucx = detail::ucx;
   static const ucx::Library real = ucx::library();
   static std::string calls;
+  static std::mutex mutex;
+  static constexpr auto kNote = [](const std::string& call) {
+    const std::lock_guard lock(mutex);
+    calls += call + ", ";
+  };
   calls.clear();
   auto& watched = const_cast<ucx::Library&>(ucx::library());
   watched.ucp_put_nbx = [](ucx::Handle endpoint, const void* from, std::size_t bytes, auto... rest) {
-    calls += "put " + std::to_string(bytes) + ", ";
+    kNote("put " + std::to_string(bytes));
     return real.ucp_put_nbx(endpoint, from, bytes, rest...);
   };
   watched.ucp_worker_fence = [](ucx::Handle worker) {
-    calls += "fence, ";
+    kNote("fence");
     return real.ucp_worker_fence(worker);
   };
   const ScopedNodes nodes({0, 1});
@@ -213,7 +218,8 @@ TEST(Network, UcxGetsAFenceBetweenAPutAndItsSignal) {
     comm.barrier();
   });
   watched = real;
-  EXPECT_EQ(calls, "put 40, fence, put 8, ");
+  // On a GPU each rank begins with a put to itself.
+  EXPECT_EQ(calls, std::string(under_test().is_gpu() ? "put 8, put 8, " : "") + "put 40, fence, put 8, ");
 }
 
 TEST(Network, ALinkThatDropsAllPacketsIsNamedAndHoldsUpNoClose) {
