@@ -24,7 +24,6 @@ class ChannelRig {
   ChannelRig(Communicator& comm, const ChannelRequest& request, int blocks)
       : comm_(comm),
         request_(request),
-        kernel_(load_required(backend_of(comm), detail::bench_program(), kernel_name())),
         patterns_(comm, Patterns::keys_for(request.sweep.max_bytes)),
         source_(comm.allocate(request.sweep.max_bytes)),
         destination_(comm.allocate(request.sweep.max_bytes)),
@@ -50,11 +49,14 @@ class ChannelRig {
   }
 
  private:
-  const char* kernel_name() const {
-    const Callers callers = request_.manner.callers;
-    return callers == Callers::thread ? "rounds_by_thread"
-           : callers == Callers::warp ? "rounds_by_warp"
-                                      : "rounds_by_block";
+  detail::KernelEntry kernel_for(int batch) const {
+    const Manner& manner = request_.manner;
+    const bool is_volley =
+        manner.primitive == Primitive::put && manner.by_signal && batch == 1 && manner.parts == 1 && !manner.one_commit;
+    const std::string loop = manner.primitive == Primitive::barrier ? "barriers" : (is_volley ? "volleys" : "batches");
+    const char* callers =
+        manner.callers == Callers::thread ? "thread" : (manner.callers == Callers::warp ? "warp" : "block");
+    return load_required(backend_of(comm_), detail::bench_program(), (loop + "_by_" + callers).c_str());
   }
 
   bool takes_part() const {
@@ -84,7 +86,8 @@ class ChannelRig {
             ? 1
             : std::clamp<std::size_t>(bytes / grid.blocks / 512, 1, backend_of(comm_).device().max_warps);
     if (takes_part())
-      backend_of(comm_).launch_with(kernel_, {grid.blocks, static_cast<int>(warps)}, arguments, comm_.stream());
+      backend_of(comm_).launch_with(kernel_for(batch), {grid.blocks, static_cast<int>(warps)}, arguments,
+                                    comm_.stream());
   }
 
   /// Of a round, on this rank.
@@ -132,7 +135,6 @@ class ChannelRig {
 
   Communicator& comm_;
   const ChannelRequest& request_;
-  detail::KernelEntry kernel_;
   Patterns patterns_;
   Window source_;
   Window destination_;

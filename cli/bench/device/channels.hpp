@@ -12,14 +12,16 @@ class Rounds {
  public:
   WW_DEVICE explicit Rounds(const ChannelArguments& arguments) : a_(arguments), comm_(arguments.comm) {}
 
-  WW_DEVICE void run() const {
-    const Manner& manner = a_.manner;
-    if (manner.primitive == Primitive::barrier) return time([&](std::uint64_t) { return comm_.barrier(group_); });
-    if (manner.primitive != Primitive::put || !manner.by_signal || a_.batch != 1 || manner.parts != 1 ||
-        manner.one_commit) {
-      return time([&](std::uint64_t signals) { return take_round(signals); });
-    }
-    // The plain ping-pong is short enough for the choices above to show, so it has a loop of its own.
+  WW_DEVICE void barriers() const {
+    time([&](std::uint64_t) { return comm_.barrier(group_); });
+  }
+
+  WW_DEVICE void batches() const {
+    time([&](std::uint64_t signals) { return take_round(signals); });
+  }
+
+  /// A batch of one put with a signal. It is so short that the choices in `batches` would show.
+  WW_DEVICE void volleys() const {
     const Channel to_peer = channel();
     const Slice to = DeviceWindow(a_.destination).slice(0, a_.bytes);
     const Slice from = DeviceWindow(a_.source).slice(0, a_.bytes);

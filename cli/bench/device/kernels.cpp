@@ -104,11 +104,18 @@ WW_PROGRAM_KERNEL void stamp(std::uint64_t* time_ns) {
   if (Block{}.rank() == 0) *time_ns = now_ns();
 }
 
-WW_PROGRAM_KERNEL void rounds_by_thread(WW_IN_PLACE ChannelArguments arguments) {
-  if (Block{}.rank() == 0) Rounds<Thread>(arguments).run();
-}
-WW_PROGRAM_KERNEL void rounds_by_warp(WW_IN_PLACE ChannelArguments arguments) { Rounds<Warp>(arguments).run(); }
-WW_PROGRAM_KERNEL void rounds_by_block(WW_IN_PLACE ChannelArguments arguments) { Rounds<Block>(arguments).run(); }
+// A kernel for each loop, or one would pay for the registers that another spills.
+#define WW_ROUNDS(loop)                                                                                             \
+  WW_PROGRAM_KERNEL void loop##_by_thread(WW_IN_PLACE ChannelArguments arguments) {                                 \
+    if (Block{}.rank() == 0) Rounds<Thread>(arguments).loop();                                                      \
+  }                                                                                                                 \
+  WW_PROGRAM_KERNEL void loop##_by_warp(WW_IN_PLACE ChannelArguments arguments) { Rounds<Warp>(arguments).loop(); } \
+  WW_PROGRAM_KERNEL void loop##_by_block(WW_IN_PLACE ChannelArguments arguments) { Rounds<Block>(arguments).loop(); }
+#define WW_ROUNDS_ENTRIES(loop) WW_ENTRY(loop##_by_thread), WW_ENTRY(loop##_by_warp), WW_ENTRY(loop##_by_block)
+
+WW_ROUNDS(barriers)
+WW_ROUNDS(batches)
+WW_ROUNDS(volleys)
 
 WW_PROGRAM_KERNEL void put_all(NetworkFloorArguments floor) {
   const DeviceComm comm(floor.comm);
@@ -141,4 +148,4 @@ WW_PROGRAM_KERNEL void gather_once(FloorArguments floor) { floor_gather<Reuse::u
 
 WW_PROGRAM(WW_ENTRY(fill_rows), WW_ENTRY(check_rows), WW_ENTRY(quantize_rows), WW_ENTRY(gate), WW_ENTRY(stamp),
            WW_ENTRY(put_all), WW_ENTRY(copy_vector), WW_ENTRY(sum_vector), WW_ENTRY(copy_bulk), WW_ENTRY(sum_bulk),
-           WW_ENTRY(rounds_by_thread), WW_ENTRY(rounds_by_warp), WW_ENTRY(rounds_by_block))
+           WW_ROUNDS_ENTRIES(barriers), WW_ROUNDS_ENTRIES(batches), WW_ROUNDS_ENTRIES(volleys))
