@@ -10,6 +10,7 @@
 
 #include "base/system.hpp"
 #include "warpwire/detail/kernel.hpp"
+#include "warpwire/dtype.hpp"
 #include "warpwire/error.hpp"
 #include "warpwire/stream.hpp"
 
@@ -44,6 +45,8 @@ struct DeviceInfo {
   std::size_t max_dynamic_shared;  ///< Bytes for one block.
   int max_concurrent_streams;      ///< In one process. Work on further streams may queue behind unrelated work.
   std::string pci_address{};       ///< "0000:3b:00.0", or empty.
+  std::string arch{};              ///< "sm_90" or "gfx942". Empty for the CPU.
+  Dtype fp8 = Dtype::fp8_e4m3;     ///< What its kernels quantise to.
 };
 
 /// Memory that another process can map. The handle keeps it alive.
@@ -183,11 +186,21 @@ struct BackendChoice {
   std::string name;  ///< Or "auto".
   std::optional<int> device;
   int index_on_host;  ///< The rank's place among those of its host.
+  std::string sysfs = "/sys";
 };
 
 using BackendFactory = std::function<std::unique_ptr<Backend>(const BackendChoice&)>;
 
 std::unique_ptr<Backend> make_backend(const BackendChoice& choice);
+
+struct RuntimeInfo {
+  std::string file;
+  std::string version;
+  int devices;  ///< That this process sees.
+};
+
+/// Of backend "cuda" or "hip". Throws as `make_backend` does if the build or the machine lacks it.
+RuntimeInfo runtime_of(const std::string& backend);
 
 /// `Backend::load` for a kernel that every device has.
 KernelEntry load_required(Backend& backend, const Program& program, const char* kernel);

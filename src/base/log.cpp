@@ -18,5 +18,6 @@ struct Logger : spdlog::logger {
 }  // namespace
 
 void log_info(std::string_view message) { immortal<Logger>().info(message); }
+void log_warning(std::string_view message) { immortal<Logger>().warn(message); }
 
 }  // namespace warpwire::detail
