@@ -4,9 +4,11 @@ add_library(warpwire SHARED
   backend/cpu/cpu_backend.cpp
   backend/cpu/shared_memory.cpp
   backend/cuda/trace.cpp
+  backend/hip/rocm.cpp
   base/dtype.cpp
   base/fork.cpp
   base/interrupt.cpp
+  base/libraries.cpp
   base/log.cpp
   base/system.cpp
   bootstrap/address.cpp
@@ -53,6 +55,7 @@ add_library(warpwire SHARED
   proxy/polling_thread.cpp
   proxy/proxy.cpp
   proxy/request_checks.cpp
+  topology/kfd.cpp
   topology/pci_tree.cpp)
 set_property(SOURCE net/ucx_library.cpp PROPERTY COMPILE_DEFINITIONS WW_UCX_PREFIX="${WARPWIRE_UCX}")
 add_library(warpwire::warpwire ALIAS warpwire)

@@ -91,14 +91,13 @@ Ancestors read_ancestors(const char* /*library*/) {
 
 #endif
 
-/// CUDA writes an address in capitals, and NVML gives its domain eight digits.
+}  // namespace
+
 std::string as_in_sysfs(std::string address) {
   while (address.size() > std::string_view("0000:00:00.0").size() && address.front() == '0') address.erase(0, 1);
   for (char& letter : address) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return address;
 }
-
-}  // namespace
 
 PciTree::PciTree(const char* library) : ancestors_(read_ancestors(library)) {}
 

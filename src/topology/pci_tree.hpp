@@ -8,6 +8,9 @@
 
 namespace warpwire::detail {
 
+/// CUDA writes an address in capitals, and NVML gives its domain eight digits.
+std::string as_in_sysfs(std::string address);
+
 class PciTree {
  public:
   /// Reads this host's tree, or the one in HWLOC_XMLFILE. hwloc is loaded only here, so that all else works without it.

@@ -1,6 +1,7 @@
 // Which ROCm installation this process uses. It needs none of ROCm's headers, so every build has it.
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace warpwire::detail {
@@ -26,5 +27,11 @@ const HipRuntime& hip_runtime();
 /// A library with the hsaKmt functions: libhsakmt.so.1 beside the HIP runtime, else libwarpwire_hsakmt.so beside
 /// this library, which a build makes of ROCm's static one. Throws Unsupported, which says how to get one.
 const SharedLibrary& hsakmt_library();
+
+/// "7.1.25424" for 70125424. It is not the number of the ROCm release.
+std::string hip_version_text(int version);
+
+/// A warning, if the process holds parts of another installation than the runtime's, or will once HIP asks for them.
+std::optional<std::string> describe_mixed_rocm(const HipRuntime& runtime);
 
 }  // namespace warpwire::detail
