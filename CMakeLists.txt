@@ -40,6 +40,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/Cuda.cmake)
+include(cmake/Hip.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Programs.cmake)
 

@@ -18,7 +18,7 @@ if(nvcc_version VERSION_LESS 12.4)
   if(NOT WARPWIRE_CUDA STREQUAL "AUTO")
     message(FATAL_ERROR "WARPWIRE_CUDA is on, but there is no nvcc 12.4 or later. Set CMAKE_CUDA_COMPILER.")
   endif()
-  message(STATUS "No nvcc 12.4 or later: building the CPU backend alone")
+  message(STATUS "No CUDA backend: it needs nvcc 12.4 or later")
   return()
 endif()
 

@@ -28,8 +28,11 @@ LAYERS: dict[str, tuple[str, ...]] = {
     "programs": ("cli/", "python/"),
 }
 TARGET = "include/warpwire/device/target"
+VENDORS = ("src/backend/cuda/", "src/backend/hip/")
 VENDOR_HEADER = re.compile(r"^(cuda|hip/|nv|\w*intrin\.h)")
-INTRINSIC = re.compile(r"\basm\b|\b__asm__|\b_mm\d*_|\b__(shfl|ballot|sync|atomic_|builtin_ia32|builtin_amdgcn)")
+INTRINSIC = re.compile(
+    r"\basm\b|\b__asm__|\b_mm\d*_|\b__(shfl|ballot|sync|atomic_|hip_atomic_|builtin_ia32|builtin_amdgcn)"
+)
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 
 
@@ -60,7 +63,7 @@ def troubles_in(root: Path, path: str) -> Iterator[str]:
     if not path.startswith(TARGET) and (found := INTRINSIC.search(text)):
         yield f"{path}: `{found[0]}` belongs in the target layer"
     for bracket, name in INCLUDE.findall(text):
-        if bracket == "<" and VENDOR_HEADER.match(name) and not path.startswith((TARGET, "src/backend/cuda/")):
+        if bracket == "<" and VENDOR_HEADER.match(name) and not path.startswith((TARGET, *VENDORS)):
             yield f"{path}: <{name}> belongs in the target layer or its backend"
         for folder in ("include", "src", "cli"):
             if (root / folder / name).is_file() and (trouble := trouble_with_include(path, f"{folder}/{name}")):

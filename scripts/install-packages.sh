@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# install-packages.sh build|format|lint|network
+# install-packages.sh build|format|hip|lint|network
 # Installs what is missing on Debian 12 or Ubuntu 24.04. If nothing is, it needs neither root nor a network.
 set -euo pipefail
 
@@ -14,6 +14,9 @@ case ${1:-} in
   format)
     needs=(git:git clang-format-19:clang-format-19 python3:python3 python3-venv:ensurepip)
     ;;
+  hip)
+    needs=(clang-22:clang++-22 lld-22:ld.lld-22 llvm-22:llvm-objdump-22)
+    ;;
   lint)
     needs=(clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
     ;;
@@ -21,7 +24,7 @@ case ${1:-} in
     needs=(iproute2:ip qemu-system-x86:qemu-system-x86_64 kmod:depmod xz-utils:xz)
     ;;
   *)
-    echo "usage: $0 build|format|lint|network" >&2
+    echo "usage: $0 build|format|hip|lint|network" >&2
     exit 2
     ;;
 esac

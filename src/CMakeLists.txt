@@ -23,6 +23,7 @@ add_library(warpwire SHARED
   comm/agreement.cpp
   comm/comm_state.cpp
   comm/communicator.cpp
+  comm/engine_rings.cpp
   comm/error_state.cpp
   comm/membership.cpp
   comm/shareable.cpp
@@ -72,16 +73,37 @@ warpwire_add_program(warpwire comm_program comm/device/kernels.cpp)
 warpwire_add_program(warpwire moe_program moe/device/kernels.cpp)
 warpwire_add_program(warpwire relay_program moe/device/relay/kernels.cpp)
 
+# Compiles backend/gpu for one vendor, with that vendor's own sources.
+function(add_gpu_backend vendor)
+  string(TOUPPER ${vendor} macro)
+  add_library(warpwire_${vendor} OBJECT
+    backend/gpu/copy_engine.cpp
+    backend/gpu/driver.cpp
+    backend/gpu/gpu.cpp
+    backend/gpu/gpu_backend.cpp
+    backend/gpu/memory.cpp
+    backend/gpu/streams.cpp
+    ${ARGN})
+  target_include_directories(warpwire_${vendor} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+  target_compile_definitions(warpwire_${vendor} PRIVATE WW_FOR_${macro})
+  target_link_libraries(warpwire_${vendor} PRIVATE warpwire_fmt)
+  target_sources(warpwire PRIVATE $<TARGET_OBJECTS:warpwire_${vendor}>)
+  target_compile_definitions(warpwire PRIVATE WW_WITH_${macro})
+endfunction()
+
 if(WARPWIRE_WITH_CUDA)
-  target_sources(warpwire PRIVATE
-    backend/cuda/copy_engine.cpp
-    backend/cuda/cuda_backend.cpp
-    backend/cuda/driver.cpp
-    backend/cuda/gpu.cpp
-    backend/cuda/memory.cpp
-    backend/cuda/streams.cpp)
-  target_compile_definitions(warpwire PRIVATE WW_WITH_CUDA)
-  target_include_directories(warpwire SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  add_gpu_backend(cuda backend/cuda/cuda_backend.cpp backend/cuda/vendor.cpp)
+  # The library takes NVTX from there too.
+  foreach(target warpwire warpwire_cuda)
+    target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  endforeach()
+endif()
+if(WARPWIRE_WITH_HIP)
+  add_gpu_backend(hip backend/hip/engine_rings.cpp backend/hip/hip_backend.cpp backend/hip/hsakmt.cpp
+                  backend/hip/vendor.cpp)
+  target_link_libraries(warpwire_hip PRIVATE warpwire_hip_headers)
+  # HIP marks every result as one to check, and clean-up has no use for them.
+  target_compile_options(warpwire_hip PRIVATE -Wno-unused-result)
 endif()
 
 # For the project's own programs, which also use what is not public.

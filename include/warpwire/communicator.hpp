@@ -89,6 +89,8 @@ class Communicator {
   std::string backend() const;
   /// The GPU's number in this process, or 0 on the CPU.
   int device() const;
+  /// What an exchange quantises to: fp8_e4m3fnuz on gfx942, and else fp8_e4m3.
+  Dtype fp8_dtype() const;
   /// The ranks of this node, this one included, in rising order.
   std::vector<int> local_ranks() const;
   /// The ranks of each node. Nodes are numbered by their lowest ranks.

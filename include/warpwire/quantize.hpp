@@ -7,7 +7,7 @@
 
 namespace warpwire {
 
-/// A narrow format for rows of floats. docs/moe.md defines each to the bit.
+/// A narrow format for rows of floats. docs/moe.md defines each to the bit. Its e4m3 is `Communicator::fp8_dtype`.
 enum class Quantize {
   none,
   fp8_per_token,       ///< e4m3, with one f32 scale for the row.

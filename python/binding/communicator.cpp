@@ -151,6 +151,7 @@ void bind_local_calls(nb::class_<Rank>& rank) {
   rank.def_prop_ro("size", [](Rank& self) { return self.communicator().size(); });
   rank.def_prop_ro("backend", [](Rank& self) { return self.communicator().backend(); });
   rank.def_prop_ro("device", [](Rank& self) { return self.communicator().device(); });
+  rank.def_prop_ro("fp8_dtype", [](Rank& self) { return std::string(dtype_name(self.communicator().fp8_dtype())); });
   rank.def_prop_ro("local_ranks", [](Rank& self) { return self.communicator().local_ranks(); });
   rank.def_prop_ro("nodes", [](Rank& self) { return self.communicator().nodes(); });
   rank.def_prop_ro("stream", [](Rank& self) { return address_of(self.communicator().stream().native); });

@@ -140,6 +140,11 @@ class Communicator:
         return self._core.device
 
     @property
+    def fp8_dtype(self) -> str:
+        """What an exchange quantises to: "fp8_e4m3fnuz" on gfx942, and else "fp8_e4m3"."""
+        return self._core.fp8_dtype
+
+    @property
     def local_ranks(self) -> list[int]:
         """The ranks of this node, this one included, in rising order."""
         return self._core.local_ranks

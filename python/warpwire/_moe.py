@@ -94,7 +94,7 @@ class MoeExchange:
         self._rank = comm._core
         self._libraries = comm._libraries
         self._wrapped: dict[object, Array] = {}
-        self._rows = _moe_options.Rows.of(options, self._core.received_bytes)
+        self._rows = _moe_options.Rows.of(options, self._core.received_bytes, comm.fp8_dtype)
         self._capacity = self._core.capacity
         self._max_tokens = options.max_tokens
         self._most_rows = self._core.most_rows

@@ -173,7 +173,7 @@ def _side_bytes(
 
 def _room_in(moe: "MoeExchange", out: Array, bound: int, stream: int) -> tuple[int, int]:
     rows = moe._rows
-    dtypes = {None: rows.dtypes, "u8": ("u8", "fp4")}.get(rows.code_dtype, ("fp8_e4m3",))
+    dtypes = rows.dtypes if rows.code_dtype is None else {"u8": ("u8", "fp4")}.get(rows.code_dtype, (rows.code_dtype,))
     if rows.layout == "experts_padded":
         groups = (len(moe._local_experts), moe._core.capacity_for(bound))
         return moe._libraries.address("out", out, dtypes, (*groups, rows.received_width), stream, True), math.prod(

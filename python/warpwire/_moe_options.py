@@ -121,7 +121,7 @@ class Rows:
     """These two also stand where a rank with no tokens passed no scales."""
 
     @classmethod
-    def of(cls, options: _core.MoeOptions, received_bytes: tuple[int, int]) -> "Rows":
+    def of(cls, options: _core.MoeOptions, received_bytes: tuple[int, int], fp8: str) -> "Rows":
         token_bytes, scale_bytes = received_bytes
         form, columns = options.quantize.name, options.scale_order.name == "column"
         width = options.hidden // 2 if options.dtype == "fp4" else options.hidden
@@ -138,7 +138,7 @@ class Rows:
             columns=columns,
             local_ids=options.local_ids,
             quantizes_back=options.combine_quantize.name != "none",
-            code_dtype={"none": None, "mxfp4": "u8"}.get(form, "fp8_e4m3"),
+            code_dtype={"none": None, "mxfp4": "u8"}.get(form, fp8),
             received_width=width if form == "none" else token_bytes,
             scale_dtype=scale_dtype,
             scale_shape=(scale_bytes if scale_dtype == "u8" else scale_bytes // 4,),

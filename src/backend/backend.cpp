@@ -3,45 +3,47 @@
 #include <fmt/format.h>
 
 #include "backend/cpu/cpu_backend.hpp"
+#include "backend/gpus.hpp"
 #include "base/log.hpp"
 
-#if defined(WW_WITH_CUDA)
-#include "backend/cuda/cuda_backend.hpp"
-#endif
-
 namespace warpwire::detail {
-namespace {
 
-std::unique_ptr<Backend> make_cuda([[maybe_unused]] const BackendChoice& choice) {
-#if defined(WW_WITH_CUDA)
-  return make_cuda_backend(choice);
-#else
+#if !defined(WW_WITH_CUDA)
+RuntimeInfo cuda::describe_runtime() {
   throw Unsupported("This build of warpwire has no CUDA backend. Build it where nvcc is, or use backend \"cpu\".");
-#endif
 }
+std::unique_ptr<Backend> cuda::open_backend(const BackendChoice& /*choice*/) { return describe_runtime(), nullptr; }
+#endif
 
-std::unique_ptr<Backend> make_cpu(const BackendChoice& choice) {
+#if !defined(WW_WITH_HIP)
+RuntimeInfo hip::describe_runtime() {
+  throw Unsupported("This build of warpwire has no HIP backend. Build it where ROCm 7 is, or use backend \"cpu\".");
+}
+std::unique_ptr<Backend> hip::open_backend(const BackendChoice& /*choice*/) { return describe_runtime(), nullptr; }
+#endif
+
+std::unique_ptr<Backend> make_backend(const BackendChoice& choice) {
+  if (choice.name == "cuda") return cuda::open_backend(choice);
+  if (choice.name == "hip") return hip::open_backend(choice);
+  if (choice.name == "auto") {
+    for (const auto& [name, open] : {std::pair("cuda", &cuda::open_backend), std::pair("hip", &hip::open_backend)}) {
+      try {
+        return open(choice);
+      } catch (const Unsupported& reason) {
+        log_info(fmt::format("Not using the {} backend: {}", name, reason.what()));
+      }
+    }
+  } else if (choice.name != "cpu") {
+    throw InvalidArgument(fmt::format(R"(backend="{}" is none of "auto", "cpu", "cuda" and "hip".)", choice.name));
+  }
   if (choice.device.value_or(0) != 0) {
     throw InvalidArgument(fmt::format("device={}, but the cpu backend has only device 0.", *choice.device));
   }
   return std::make_unique<CpuBackend>();
 }
 
-}  // namespace
-
-std::unique_ptr<Backend> make_backend(const BackendChoice& choice) {
-  if (choice.name == "cpu") return make_cpu(choice);
-  if (choice.name == "cuda") return make_cuda(choice);
-  if (choice.name == "hip") throw Unsupported(R"(This build of warpwire has no HIP backend. Use "cuda" or "cpu".)");
-  if (choice.name != "auto") {
-    throw InvalidArgument(fmt::format(R"(backend="{}" is none of "auto", "cpu", "cuda" and "hip".)", choice.name));
-  }
-  try {
-    return make_cuda(choice);
-  } catch (const Unsupported& reason) {
-    log_info(fmt::format("Using the cpu backend: {}", reason.what()));
-    return make_cpu(choice);
-  }
+RuntimeInfo runtime_of(const std::string& backend) {
+  return backend == "hip" ? hip::describe_runtime() : cuda::describe_runtime();
 }
 
 KernelEntry load_required(Backend& backend, const Program& program, const char* kernel) {

@@ -7,8 +7,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/system.hpp"
+#include "warpwire/detail/engine_ring.hpp"
 #include "warpwire/detail/kernel.hpp"
 #include "warpwire/dtype.hpp"
 #include "warpwire/error.hpp"
@@ -32,7 +34,7 @@ class DriverError : public Error {
 struct DeviceInfo {
   std::string backend;
   std::string name;
-  /// The same in every process of a host, and different for each device: a UUID, never an ordinal.
+  /// The same in every process of a host, and different for each device: a UUID or a KFD node, never an ordinal.
   std::string identity;
   int ordinal;        ///< Means nothing outside this process.
   int compute_units;  ///< SMs, CUs or cores.
@@ -78,11 +80,17 @@ struct PinnedPage {
   std::byte* device;
 };
 
+struct HipImage {
+  std::string_view arch;
+  const void* code;
+};
+
 /// One source file's kernels, compiled ahead of time for every backend in the build.
 struct Program {
   const char* name;
   KernelTable host;
   const void* cuda_image;
+  std::span<const HipImage> hip_images;
 };
 
 struct LaunchShape {
@@ -152,6 +160,8 @@ class Backend {
   virtual void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) = 0;
   /// `destination` is a device's hardware identity. Any thread may call it.
   virtual std::unique_ptr<CopyEngine> open_copy_engine(const std::string& destination) = 0;
+  /// kRingsPerLink for each of these identities, if kernels can drive the copy engines themselves. Else none.
+  virtual std::vector<EngineRing> open_engine_rings(std::span<const std::string> /*destinations*/) { return {}; }
   /// For a thread of the library's own, on which another library may call the device's driver.
   virtual void prepare_thread() noexcept {}
   virtual void synchronize(Stream stream) = 0;
@@ -187,6 +197,7 @@ struct BackendChoice {
   std::optional<int> device;
   int index_on_host;  ///< The rank's place among those of its host.
   std::string sysfs = "/sys";
+  std::uint64_t engine_ring_bytes = 1 << 20;  ///< A power of two, and at least kLeastEngineRingBytes.
 };
 
 using BackendFactory = std::function<std::unique_ptr<Backend>(const BackendChoice&)>;

@@ -21,11 +21,18 @@
 
 #else
 
-// A GPU's driver finds kernels by name.
-#define WW_PROGRAM_KERNEL_OF(warps) extern "C" WW_KERNEL __launch_bounds__((warps) * ::warpwire::target::kWarpSize, 1)
-#define WW_PROGRAM_KERNEL WW_PROGRAM_KERNEL_OF(::warpwire::target::kMaxWarps)
-// For a parameter that is passed on by reference, which would otherwise be copied to local memory.
+// WW_IN_PLACE is for a parameter that is passed on by reference, which would otherwise be copied to local memory.
+#if defined(__HIP__)
+#define WW_MOST_THREADS(threads) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#define WW_IN_PLACE const
+#else
+#define WW_MOST_THREADS(threads) __launch_bounds__(threads, 1)
 #define WW_IN_PLACE const __grid_constant__
+#endif
+
+// A GPU's driver finds kernels by name.
+#define WW_PROGRAM_KERNEL_OF(warps) extern "C" WW_KERNEL WW_MOST_THREADS((warps) * ::warpwire::target::kWarpSize)
+#define WW_PROGRAM_KERNEL WW_PROGRAM_KERNEL_OF(::warpwire::target::kMaxWarps)
 #define WW_PROGRAM(...)
 
 #endif

@@ -83,7 +83,7 @@ std::shared_ptr<CommState> CommState::create(CommSetup setup) {
   state->connect();
   state->create_control_window();
   state->agree("Communicator", "", [&] {
-    state->proxy_->open();
+    state->open_paths();
     return Contribution{};
   });
   state->collectives_ = create_collectives(*state);
@@ -117,7 +117,7 @@ void CommState::connect() {
   errors_ = std::make_unique<ErrorState>(*mesh_, page, options.timeout);
   std::vector<MeshObserver*> observers{errors_.get()};
   if (!failure) {
-    proxy_ = std::make_unique<Proxy>(*this, *reinterpret_cast<HostStatus*>(page.host.get()), setup_.ring_depth);
+    proxy_ = std::make_unique<Proxy>(*this, errors_->status(), setup_.ring_depth);
     observers.push_back(proxy_.get());
   }
   mesh_->start(std::move(observers));
@@ -133,7 +133,8 @@ void CommState::connect() {
         .text(device.backend)
         .text(device.identity)
         .text(device.unit_pool);
-    return Contribution{writer.integer(device.max_concurrent_streams).text(device.pci_address).bytes()};
+    return Contribution{
+        writer.integer(device.max_concurrent_streams).text(device.pci_address).text(dtype_name(device.fp8)).bytes()};
   });
   std::vector<Member> members;
   for (int peer = 0; peer < size(); ++peer) {
@@ -142,7 +143,7 @@ void CommState::connect() {
     if (peer == 0) name_ = proposed_name;
     const Contact& contact = mesh_->contact(peer);
     members.push_back({contact.host, contact.node, reader.text(), reader.text(), reader.text(), reader.text(),
-                       reader.integer<int>(), reader.text()});
+                       reader.integer<int>(), reader.text(), reader.text()});
   }
   membership_ = Membership::of(std::move(members), rank());
   Crowding& crowding = membership_.crowding;
@@ -170,6 +171,12 @@ void CommState::create_control_window() {
   }
 }
 
+void CommState::open_paths() {
+  engine_rings_ = std::make_unique<EngineRings>(*backend_, membership_, errors_->status(), errors_->device_status());
+  handle_.engine_rings = engine_rings_->table();
+  proxy_->open(handle_.engine_rings == nullptr);
+}
+
 void CommState::close() noexcept {
   if (errors_) errors_->abort_kernels();
   if (proxy_ && errors_->failed()) network().lose_patience();
@@ -181,12 +188,13 @@ void CommState::close() noexcept {
   if (!drained) {
     // A kernel still runs, and freeing its memory would break the device for the whole process.
     if (reclaimer_) reclaimer_->keep_everything();
-    abandon(std::move(proxy_), std::move(errors_), std::move(backend_), std::move(reclaimer_), std::move(control_),
-            std::move(small_heap_), std::move(collectives_));
+    abandon(std::move(proxy_), std::move(engine_rings_), std::move(errors_), std::move(backend_), std::move(reclaimer_),
+            std::move(control_), std::move(small_heap_), std::move(collectives_));
     return;
   }
   if (reclaimer_) reclaimer_->detach();
   proxy_.reset();
+  engine_rings_.reset();
   collectives_.reset();
   small_heap_.reset();
   control_.reset();

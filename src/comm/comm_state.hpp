@@ -1,6 +1,7 @@
 #pragma once
 
 #include "comm/agreement.hpp"
+#include "comm/engine_rings.hpp"
 #include "comm/membership.hpp"
 #include "comm/reclaimer.hpp"
 #include "comm/small_heap.hpp"
@@ -121,8 +122,10 @@ class CommState {
   explicit CommState(CommSetup setup);
   void connect();
   void create_control_window();
+  void open_paths();
+  bool posts_are_done() const noexcept;
   bool drain_kernels() const;
-  void await_proxy();
+  void await_posts();
   bool is_shared_with_other_ranks(Stream stream) const;
 
   CommSetup setup_;
@@ -139,6 +142,7 @@ class CommState {
   std::shared_ptr<SmallHeap> small_heap_;
   std::shared_ptr<Collectives> collectives_;
   std::unique_ptr<ErrorState> errors_;
+  std::unique_ptr<EngineRings> engine_rings_;
   std::unique_ptr<Proxy> proxy_;
   std::unique_ptr<Mesh> mesh_;
 };

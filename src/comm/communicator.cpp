@@ -71,6 +71,7 @@ int Communicator::rank() const { return state_of(*this)->rank(); }
 int Communicator::size() const { return state_of(*this)->size(); }
 std::string Communicator::backend() const { return state_of(*this)->backend().device().backend; }
 int Communicator::device() const { return state_of(*this)->backend().device().ordinal; }
+Dtype Communicator::fp8_dtype() const { return state_of(*this)->backend().device().fp8; }
 std::vector<int> Communicator::local_ranks() const { return state_of(*this)->membership().team(Team::local); }
 std::vector<std::vector<int>> Communicator::nodes() const { return state_of(*this)->membership().nodes; }
 Stream Communicator::stream() const { return state_of(*this)->backend().stream(); }

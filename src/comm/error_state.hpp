@@ -16,6 +16,7 @@ class ErrorState : public MeshObserver {
  public:
   ErrorState(Mesh& mesh, PinnedPage page, double timeout);
 
+  HostStatus& status() const { return *reinterpret_cast<HostStatus*>(page_.host.get()); }
   HostStatus* device_status() const { return reinterpret_cast<HostStatus*>(page_.device); }
 
   /// Throws the error, if there is one. Otherwise it takes no lock.
@@ -38,7 +39,6 @@ class ErrorState : public MeshObserver {
   void poll() override;
 
  private:
-  HostStatus& status() const { return *reinterpret_cast<HostStatus*>(page_.host.get()); }
   void keep(const std::exception_ptr& error, bool announce);
 
   Mesh& mesh_;

@@ -21,6 +21,12 @@ void validate(const std::vector<Member>& members) {
           fmt::format("Communicator: the ranks disagree: backend {} on rank 0; backend {} on rank {}.",
                       members[0].backend, member.backend, rank));
     }
+    if (member.fp8 != members[0].fp8) {
+      throw Unsupported(
+          fmt::format("Communicator: rank 0's GPU has {} and rank {}'s has {}, so each would misread the other's rows. "
+                      "Use GPUs of one architecture.",
+                      members[0].fp8, rank, member.fp8));
+    }
     auto& neighbours = ranks_by_node[member.node];
     neighbours.push_back(rank);
     if (members[neighbours.front()].host != member.host) {
@@ -36,9 +42,10 @@ void validate(const std::vector<Member>& members) {
     if (++threads_by_device[member.process + member.device] > member.max_concurrent_streams) {
       throw Unsupported(fmt::format(
           "Communicator: more than {0} ranks are threads that share {1}, but it runs only {0} streams of a process at "
-          "once, so they could block each other. Set CUDA_DEVICE_MAX_CONNECTIONS (up to 32) before the program starts, "
+          "once, so they could block each other. Set {2} before the program starts, "
           "or run the ranks as processes.",
-          member.max_concurrent_streams, member.device));
+          member.max_concurrent_streams, member.device,
+          member.backend == "hip" ? "GPU_MAX_HW_QUEUES" : "CUDA_DEVICE_MAX_CONNECTIONS (up to 32)"));
     }
   }
 }

@@ -19,6 +19,7 @@ struct Member {
   std::string unit_pool;
   int max_concurrent_streams;
   std::string pci_address;
+  std::string fp8;
 
   bool competes_with(const Member& other) const {
     return host == other.host && device == other.device && unit_pool == other.unit_pool;

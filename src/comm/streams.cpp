@@ -18,7 +18,11 @@ void poll_until(const std::function<bool()>& done) {
 }  // namespace
 
 // In this order, as a kernel may post until it ends.
-bool CommState::idle() const noexcept { return backend_->idle() && (!proxy_ || proxy_->idle()); }
+bool CommState::idle() const noexcept { return backend_->idle() && posts_are_done(); }
+
+bool CommState::posts_are_done() const noexcept {
+  return (!proxy_ || proxy_->idle()) && (!engine_rings_ || engine_rings_->idle());
+}
 
 // With the abort flag set, only a user's kernel that ignores it can outlast this.
 bool CommState::drain_kernels() const {
@@ -58,19 +62,19 @@ void CommState::synchronize(OptionalStream stream) {
     if (can_be_interrupted()) poll_until([&] { return backend_->is_done(each); });
     backend_->synchronize(each);
   }
-  await_proxy();
+  await_posts();
   reclaimer_->collect();
   network().free_unused_windows();
   errors_->check();
 }
 
-void CommState::await_proxy() {
+void CommState::await_posts() {
   const Deadline deadline(setup_.options.timeout);
   poll_until([&] {
-    if (proxy_->idle()) return true;
+    if (posts_are_done()) return true;
     if (!deadline.passed()) return false;
-    throw Error(fmt::format("synchronize on rank {}: what kernels posted to the proxy was not done within {} s.",
-                            rank(), setup_.options.timeout));
+    throw Error(fmt::format("synchronize on rank {}: what kernels posted to the {} was not done within {} s.", rank(),
+                            engine_rings_->idle() ? "proxy" : "copy engines", setup_.options.timeout));
   });
 }
 

@@ -117,7 +117,7 @@ class WindowBuilder {
       if (error.claims_no_memory() || theirs == backend_.device().identity) throw;
       throw Unsupported(
           fmt::format("{}: rank {} on {} cannot map the memory of rank {} on {}: {} Use GPUs that have peer "
-                      "access to each other (see `nvidia-smi topo -p2p r`).",
+                      "access to each other (see `warpwire doctor`).",
                       operation_, comm_.rank(), backend_.device().identity, peer, theirs, error.what()));
     }
   }
@@ -167,11 +167,11 @@ std::shared_ptr<const WindowMemory> register_window(CommState& comm, void* data,
     if (nbytes == 0) throw InvalidArgument("register: nbytes=0, but a window needs at least one byte.");
     home = Shareable::find(comm.backend(), data);
     if (!home) {
-      throw InvalidArgument(
-          fmt::format("register: {} is not in shareable memory of this rank's device. Use part of a "
-                      "window from allocate(), memory from allocate_local() in C++, or on CUDA memory from cuMemCreate "
-                      "with a file-descriptor handle.",
-                      data));
+      throw InvalidArgument(fmt::format(
+          "register: {} is not in shareable memory of this rank's device. Use part of a "
+          "window from allocate(), memory from allocate_local() in C++, or on a GPU memory from cuMemCreate "
+          "or hipMemCreate with a file-descriptor handle.",
+          data));
     }
     const auto offset = static_cast<std::size_t>(start - home->base);
     if (nbytes > home->nbytes - offset) {

@@ -11,7 +11,7 @@ inline constexpr unsigned kMajor = 1;
 inline constexpr unsigned kLeastMinor = 22;
 
 enum class Status : std::int8_t { ok = 0, in_progress = 1, busy = -15, last = -100 };
-enum class MemoryType : unsigned { host = 0, cuda = 1 };
+enum class MemoryType : unsigned { host = 0, cuda = 1, rocm = 3 };
 inline constexpr std::uint8_t kUnknownDevice = 255;
 /// Room for what ucs_memtype_cache_lookup writes.
 using MemoryInformation = std::uint64_t[16];
@@ -35,6 +35,12 @@ struct ContextParameters {
   std::uint64_t unused[4] = {};
   int workers_on_several_threads = 1;
   std::size_t endpoints = 0;
+};
+
+struct ContextAttributes {
+  std::uint64_t mask = 1 << 2;
+  std::uint64_t unused[2] = {};
+  std::uint64_t memory_types = 0;  ///< A bit for each.
 };
 
 struct WorkerParameters {
@@ -95,6 +101,7 @@ struct RequestParameters {
   X(Status, ucp_config_modify, Handle, const char*, const char*)                                             \
   X(void, ucp_config_release, Handle)                                                                        \
   X(Status, ucp_init_version, unsigned, unsigned, const ContextParameters*, Handle, Handle*)                 \
+  X(Status, ucp_context_query, Handle, ContextAttributes*)                                                   \
   X(void, ucp_cleanup, Handle)                                                                               \
   X(Status, ucp_mem_map, Handle, const MapParameters*, Handle*)                                              \
   X(Status, ucp_mem_unmap, Handle, Handle)                                                                   \

@@ -12,6 +12,20 @@ namespace warpwire::detail {
 namespace ucx {
 namespace {
 
+/// What UCX has for a backend's memory.
+struct MemoryKind {
+  static MemoryKind of(const std::string& backend) {
+    if (backend == "cuda")
+      return {MemoryType::cuda, ",cuda_copy", "Install conda-forge's `ucx`, or `pip install libucx-cu13`"};
+    if (backend == "hip") return {MemoryType::rocm, ",rocm_copy", "Build UCX with `./configure --with-rocm=/opt/rocm`"};
+    return {MemoryType::host, "", ""};
+  }
+
+  MemoryType type;
+  const char* transports;
+  const char* how_to_get;
+};
+
 class UcxWorker : public Worker {
  public:
   explicit UcxWorker(Handle context) {
@@ -58,7 +72,7 @@ class Settings {
     set("FENCE_MODE", "ep_based");
     // It would turn a put into a rendezvous, which that fence is not known to order.
     set("RMA_PPLN_ENABLE", "n");
-    const std::string for_gpus = choice.backend == "cuda" ? ",cuda_copy" : "";
+    const std::string for_gpus = MemoryKind::of(choice.backend).transports;
     if (!card.rdma) {
       set("TLS", "tcp" + for_gpus);
       // Or a firewall that drops packets would hold the proxy, and so `close`, for minutes.
@@ -91,9 +105,7 @@ class Settings {
 class UcxTransport : public Transport {
  public:
   UcxTransport(const TransportChoice& choice, const Card& card)
-      : card_(card.name),
-        scratch_(choice.scratch),
-        memory_type_(choice.backend == "cuda" ? MemoryType::cuda : MemoryType::host) {
+      : card_(card.name), scratch_(choice.scratch), memory_type_(MemoryKind::of(choice.backend).type) {
     const Settings settings(choice, card);
     const ContextParameters parameters{.endpoints = static_cast<std::size_t>(choice.peers)};
     Handle context = nullptr;
@@ -105,6 +117,7 @@ class UcxTransport : public Transport {
           library().file, card_, library().ucs_status_string(status)));
     }
     context_ = {context, library().ucp_cleanup};
+    require_memory_of(choice.backend);
     log_info(fmt::format("The network path uses {}, through {}.", card_, library().file));
   }
 
@@ -122,11 +135,20 @@ class UcxTransport : public Transport {
       throw Error(fmt::format("{} cannot take a window of {} bytes: {} {}", card_, bytes, error.what(),
                               memory_type_ == MemoryType::host
                                   ? "See that `ulimit -l` allows as much."
-                                  : "GPU memory needs UCX's CUDA module, and on an RDMA card GPUDirect."));
+                                  : "An RDMA card needs GPUDirect, or AMD's PeerDirect, for GPU memory."));
     }
   }
 
  private:
+  void require_memory_of(const std::string& backend) const {
+    ContextAttributes attributes{};
+    WW_UCX(ucp_context_query, context_.get(), &attributes);
+    if ((attributes.memory_types >> static_cast<unsigned>(memory_type_) & 1) != 0) return;
+    throw Unsupported(
+        fmt::format("{} cannot carry the memory of backend \"{}\". {}, and name its folder in WARPWIRE_UCX.",
+                    library().file, backend, MemoryKind::of(backend).how_to_get));
+  }
+
   /// A worker makes a stream for its first copy, and that can wait for a kernel which is waiting for the copy.
   void put_to_itself(Worker& worker) {
     constexpr double kSeconds = 20;

@@ -17,8 +17,8 @@ Proxy::Proxy(CommState& comm, HostStatus& status, std::uint32_t depth)
       thread_(*this, comm.backend()),
       network_(comm, status.network, thread_) {}
 
-void Proxy::open() {
-  engines_.open_engines();
+void Proxy::open(bool drives_engines) {
+  if (drives_engines) engines_.open_engines();
   network_.open_if_wanted();
 }
 

@@ -16,7 +16,7 @@ class Proxy : public MeshObserver, PollingThread::Work {
   ~Proxy() override { stop(); }
 
   /// Makes all that cannot be made while a kernel waits.
-  void open();
+  void open(bool drives_engines);
   Network& network() { return network_; }
   /// Whether all that has been posted is done. Any thread may ask.
   bool idle() noexcept;

@@ -1,8 +1,10 @@
 // A target for tests: warps of WW_FIBER_LANES lanes, each a fiber. It runs the GPUs' lane logic with no GPU.
+// With 64 lanes it has the fp8 and the copy engine's packets of gfx942, and with 32 those of gfx1250.
 #pragma once
 
-#define WW_TARGET_ROWS_HEADER "fiber/rows.hpp"
+#define WW_TARGET_ROWS_HEADER "warpwire/device/target/vector_rows.hpp"
 #define WW_TARGET_QUANTIZE_HEADER "warpwire/device/target/lane_quantize.hpp"
+#define WW_HAS_SDMA 1
 
 #include "fiber/scheduler.hpp"
 #include "warpwire/device/target/host.hpp"
@@ -11,6 +13,8 @@ namespace warpwire::inline WW_TARGET::target {
 
 inline constexpr int kWarpSize = WW_FIBER_LANES;
 inline constexpr int kMaxWarps = 2;
+inline constexpr Fp8Format kFp8 = kWarpSize == 64 ? kFnuzFp8 : kOcpFp8;
+inline constexpr bool kSdmaHasScopes = kWarpSize == 32;
 
 inline thread_local detail::BlockPlace running_block{};
 
@@ -29,6 +33,12 @@ inline std::uint64_t ballot(bool value) {
   std::uint64_t lanes = 0;
   for (int lane = 0; lane < kWarpSize; ++lane) lanes |= std::uint64_t{votes[lane]} << lane;
   return lanes;
+}
+
+/// Fibers can wait for each other.
+template <class Body>
+void lane_by_lane(Body body) {
+  body();
 }
 
 inline void back_off(std::uint64_t polls) {

@@ -22,6 +22,7 @@ TEST(UcxAbi, StructsHaveTheirFieldsInUcxsPlaces) {
   EXPECT_SAME_FIELD(ContextParameters, features, ucp_params_t, features);
   EXPECT_SAME_FIELD(ContextParameters, workers_on_several_threads, ucp_params_t, mt_workers_shared);
   EXPECT_SAME_FIELD(ContextParameters, endpoints, ucp_params_t, estimated_num_eps);
+  EXPECT_SAME_FIELD(ContextAttributes, memory_types, ucp_context_attr_t, memory_types);
   EXPECT_SAME_FIELD(WorkerParameters, thread_mode, ucp_worker_params_t, thread_mode);
   EXPECT_SAME_FIELD(WorkerAttributes, address_flags, ucp_worker_attr_t, address_flags);
   EXPECT_SAME_FIELD(WorkerAttributes, address, ucp_worker_attr_t, address);
@@ -49,6 +50,8 @@ TEST(UcxAbi, ConstantsHaveUcxsValues) {
   EXPECT_EQ(static_cast<int>(Status::last), UCS_ERR_LAST);
   EXPECT_EQ(static_cast<int>(MemoryType::host), UCS_MEMORY_TYPE_HOST);
   EXPECT_EQ(static_cast<int>(MemoryType::cuda), UCS_MEMORY_TYPE_CUDA);
+  EXPECT_EQ(static_cast<int>(MemoryType::rocm), UCS_MEMORY_TYPE_ROCM);
+  EXPECT_EQ(ContextAttributes{}.mask, UCP_ATTR_FIELD_MEMORY_TYPES);
   EXPECT_EQ(kUnknownDevice, UCS_SYS_DEVICE_ID_UNKNOWN);
   EXPECT_GE(sizeof(MemoryInformation), sizeof(ucs_memory_info_t));
   EXPECT_EQ(ContextParameters{}.mask,

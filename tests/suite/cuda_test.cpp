@@ -1,5 +1,5 @@
 // What only the CUDA backend has. These are built into the suite with it, and run with --target=cuda.
-#include "backend/cuda/gpu.hpp"
+#include "backend/gpu/gpu.hpp"
 #include "support/moe_rig.hpp"
 
 namespace warpwire::test {
@@ -67,18 +67,18 @@ TEST_F(Cuda, CreationWhileTheCallersOwnStreamIsCapturedIsRefusedPlainly) {
 
 TEST_F(Cuda, TheCallersOwnVirtualMemoryCanBeRegistered) {
   on_ranks(2, [](Communicator& comm) {
-    const auto& gpu = detail::cuda::Gpu::open(backend_of(comm).device().ordinal);
+    const auto& gpu = detail::cuda::Gpu::open({"cuda", comm.device(), 0});
     const detail::cuda::ContextScope scope(gpu.context());
     const std::size_t bytes = 2 * gpu.info().granularity;
-    const CUmemAllocationProp properties = gpu.allocation_properties();
+    const CUmemAllocationProp properties = gpu.shareable_memory();
     const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUmemGenericAllocationHandle handle = 0;
     CUdeviceptr range = 0;
     // The allocation lies in the middle of a larger reservation, as in a caching allocator.
-    WW_CUDA(cuMemAddressReserve, &range, 3 * bytes, 0, 0, 0);
-    WW_CUDA(cuMemCreate, &handle, bytes, &properties, 0);
-    WW_CUDA(cuMemMap, range + bytes, bytes, 0, handle, 0);
-    WW_CUDA(cuMemSetAccess, range + bytes, bytes, &access, 1);
+    WW_GPU(reserve_addresses, &range, 3 * bytes, 0, 0, 0);
+    WW_GPU(create_memory, &handle, bytes, &properties, 0);
+    WW_GPU(map, range + bytes, bytes, 0, handle, 0);
+    WW_GPU(set_access, range + bytes, bytes, &access, 1);
     std::byte* data = detail::cuda::host_form(range + bytes) + 0x2400 + comm.rank() * gpu.info().granularity;
     upload(comm, data, random_bytes(300, comm.rank()));
     Window window = comm.register_memory(data, 300);
@@ -86,9 +86,9 @@ TEST_F(Cuda, TheCallersOwnVirtualMemoryCanBeRegistered) {
                      random_bytes(300, 1 - comm.rank())));
     comm.barrier();
     window.close();
-    WW_CUDA(cuMemUnmap, range + bytes, bytes);
-    WW_CUDA(cuMemRelease, handle);
-    WW_CUDA(cuMemAddressFree, range, 3 * bytes);
+    WW_GPU(unmap, range + bytes, bytes);
+    WW_GPU(release_memory, handle);
+    WW_GPU(free_addresses, range, 3 * bytes);
   });
 }
 

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <random>
 
+#include "support/target.hpp"
+
 namespace warpwire::test {
 namespace {
 
@@ -32,14 +34,17 @@ Floats magnitudes(int fraction_bits, int bias, int codes) {
   return values;
 }
 
+bool is_fnuz() { return under_test().name == "fiber64" || under_test().name == "gfx942"; }
+
 const Floats& magnitudes_of(bool fp4) {
+  static const Floats kFnuz = magnitudes(3, 8, 128);
   static const Floats kE4m3 = magnitudes(3, 7, 127);
   static const Floats kE2m1 = magnitudes(1, 1, 8);
-  return fp4 ? kE2m1 : kE4m3;
+  return fp4 ? kE2m1 : (is_fnuz() ? kFnuz : kE4m3);
 }
 
 std::uint8_t nearest_code(bool fp4, float value) {
-  if (!std::isfinite(value)) return fp4 ? 0 : 0x7f;
+  if (!std::isfinite(value)) return fp4 ? 0 : (is_fnuz() ? 0x80 : 0x7f);
   const Floats& table = magnitudes_of(fp4);
   const float size = std::min(std::abs(value), table.back());
   auto code = std::ranges::lower_bound(table, size) - table.begin();
@@ -47,6 +52,7 @@ std::uint8_t nearest_code(bool fp4, float value) {
     const float middle = (table[code - 1] + table[code]) / 2;
     if (size < middle || (size == middle && code % 2 == 1)) --code;
   }
+  if (code == 0 && !fp4 && is_fnuz()) return 0;
   return static_cast<std::uint8_t>(code + (std::signbit(value) ? (fp4 ? 8 : 128) : 0));
 }
 
@@ -59,15 +65,16 @@ float add_scale(Quantize format, const Floats& block, Bytes& scales) {
   const bool finite = std::ranges::all_of(block, [](float value) { return std::isfinite(value); });
   int exponent = std::max(-127, peak > 0 && finite ? std::ilogb(peak) - 10 : -127);
   while (finite && std::ldexp(double{peak}, -exponent) > magnitudes_of(format == Quantize::mxfp4).back()) ++exponent;
+  const float largest = is_fnuz() ? 240 : 448;
   const bool exact = format == Quantize::fp8_per_token || format == Quantize::fp8_block128;
   if (mx || format == Quantize::fp8_block128_ue8m0) {
     scales.push_back(finite ? exponent + 127 : 255);
   } else {
-    const float scale = exact ? peak / 448 : std::ldexp(1.0F, exponent);
+    const float scale = exact ? peak / largest : std::ldexp(1.0F, exponent);
     for (const std::uint8_t byte : encode_row(Dtype::f32, {finite ? scale : NAN})) scales.push_back(byte);
   }
   if (!finite) return NAN;
-  return exact ? 448 / peak : std::ldexp(1.0F, -exponent);
+  return exact ? largest / peak : std::ldexp(1.0F, -exponent);
 }
 
 }  // namespace
@@ -156,7 +163,7 @@ Floats dequantize(const Quantized& row) {
   const Floats scales = decode_row(Dtype::f32, row.scales);
   Floats values;
   for (const std::uint8_t code : row.codes) {
-    const float size = code % 128 == 127 ? NAN : magnitudes_of(false)[code % 128];
+    const float size = (is_fnuz() ? code == 128 : code % 128 == 127) ? NAN : magnitudes_of(false)[code % 128];
     values.push_back((code >= 128 ? -size : size) * (scales.empty() ? 1 : scales[values.size() / 128]));
   }
   return values;

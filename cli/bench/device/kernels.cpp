@@ -31,9 +31,9 @@ WW_DEVICE std::uint16_t expected_bf16(const std::uint32_t* keys, int key_count, 
 
 /// As a bf16, which holds it exactly.
 WW_DEVICE std::uint16_t scaled_code(std::uint32_t key, std::uint32_t index) {
-  const std::uint32_t code = pattern_code(key, index);
-  return static_cast<std::uint16_t>((code & 0x80) << 8 |
-                                    (((code & 0x7f) << 4) + ((pattern_exponent(key, index / 128) - 7) << 7)));
+  const std::uint32_t code = pattern_code(key, index, target::kFp8.is_fnuz);
+  return static_cast<std::uint16_t>(
+      (code & 0x80) << 8 | (((code & 0x7f) << 4) + ((pattern_exponent(key, index / 128) - target::kFp8.bias) << 7)));
 }
 
 /// Calls `visit(element, expected)` for every element of every row.
@@ -52,7 +52,8 @@ WW_DEVICE void for_each_element(const PatternArguments rows, Visit visit) {
               expected_bf16(keys, rows.keys_per_row, i, rows.pattern != Pattern::bf16));
       }
     } else if (rows.pattern == Pattern::codes) {
-      for (std::uint32_t i = warp.rank(); i < rows.row_bytes; i += kWarpSize) visit(bytes[i], pattern_code(keys[0], i));
+      for (std::uint32_t i = warp.rank(); i < rows.row_bytes; i += kWarpSize)
+        visit(bytes[i], pattern_code(keys[0], i, target::kFp8.is_fnuz));
     } else if (rows.pattern == Pattern::scales) {
       for (std::uint32_t i = warp.rank(); i < rows.row_bytes / 4; i += kWarpSize) {
         visit(reinterpret_cast<std::uint32_t*>(bytes)[i], pattern_exponent(keys[0], i) << 23);

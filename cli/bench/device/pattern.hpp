@@ -24,9 +24,10 @@ WW_HOST_DEVICE inline std::uint16_t pattern_bf16(std::uint32_t key, std::uint32_
 WW_HOST_DEVICE inline float pattern_factor(std::uint32_t key) { return static_cast<float>(1 + (key >> 1 & 3)); }
 
 /// A normal e4m3 number. Each block of 128 has the largest, so quantising their multiples gives them back.
-WW_HOST_DEVICE inline std::uint8_t pattern_code(std::uint32_t key, std::uint32_t index) {
+WW_HOST_DEVICE inline std::uint8_t pattern_code(std::uint32_t key, std::uint32_t index, bool is_fnuz) {
   const std::uint8_t byte = pattern_byte(key, index);
-  return static_cast<std::uint8_t>((byte & 0x80) | (index % 128 == 0 ? 0x7e : 8 + (byte & 0x7f) % 118));
+  return static_cast<std::uint8_t>((byte & 0x80) |
+                                   (index % 128 == 0 ? (is_fnuz ? 0x7f : 0x7e) : 8 + (byte & 0x7f) % 118));
 }
 
 /// The biased exponent of a block's scale.

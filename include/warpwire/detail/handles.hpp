@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "warpwire/detail/engine_ring.hpp"
 #include "warpwire/detail/ring.hpp"
 
 namespace warpwire {
@@ -55,6 +56,7 @@ struct HostStatus {
   void (*while_waiting)();  ///< Kernels that run on CPU threads call it in long waits. It may set `abort`.
   Ring ring;
   NetworkProgress network;
+  std::uint64_t engine_posted[kMaxLocalRanks * kRingsPerLink];  ///< See EngineRing::posted.
 };
 
 struct WindowHandle {
@@ -94,6 +96,7 @@ struct CommHandle {
   int team_indices[kTeams];
   std::uint32_t ring_depth;  ///< A power of two.
   Spread spread;
+  const EngineRing* engine_rings;  ///< kRingsPerLink for each rank. Null where the proxy drives the copy engines.
 };
 
 /// Byte offsets in a communicator's control window.

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <cstring>
-
 #include "warpwire/device/comm.hpp"
 #include "warpwire/device/copy.hpp"
-#include "warpwire/device/proxy_queue.hpp"
+#include "warpwire/device/queue.hpp"
 
 namespace warpwire {
 inline namespace WW_TARGET {
@@ -55,10 +53,10 @@ class Channel {
   template <class Group, class T>
   WW_DEVICE bool put_value(Group group, Slice to, T value, PostOptions options = {}) const {
     static_assert(std::is_trivially_copyable_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
-    std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t> word;
-    memcpy(&word, &value, sizeof word);
+    using Word = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+    const auto word = __builtin_bit_cast(Word, value);
     return write_word(group, {"put_value"}, to, word, options, [&](std::byte* place) {
-      if (group.rank() == 0) *reinterpret_cast<decltype(word)*>(place) = word;
+      if (group.rank() == 0) *reinterpret_cast<Word*>(place) = word;
     });
   }
 
@@ -75,13 +73,14 @@ class Channel {
   WW_DEVICE bool signal(Group group, Signal signal, std::uint64_t amount = 1) const {
     detail::Request request = request_for(detail::Verb::signal, {.remote_signal = signal});
     request.value = amount;
-    return issue(group, check({"signal"}, {}) && comm_.check_signal({"signal"}, peer_, signal), request, [] {});
+    return issue(group, check({"signal"}, {}) && comm_.check_signal({"signal"}, peer_, signal), request, Nowhere{},
+                 [] {});
   }
 
   /// Starts the queue's deferred posts.
   template <class Group>
   WW_DEVICE bool commit(Group group) const {
-    return issue(group, check({"commit"}, {}), request_for(detail::Verb::commit, {}), [] {});
+    return issue(group, check({"commit"}, {}), request_for(detail::Verb::commit, {}), Nowhere{}, [] {});
   }
 
   /// Commits, and waits for the posts that came before it on the queue. Their sources may then be reused, and what
@@ -96,19 +95,23 @@ class Channel {
   WW_DEVICE Ticket flush_async(Group group) const {
     const bool ok = check({"flush"}, {});
     group.sync();
-    const posting::Backlog backlog = ok && by_proxy() && group.rank() == 0 ? queue().backlog() : posting::Backlog{};
-    const bool posted = queue().post(group, backlog.needs_commit, request_for(detail::Verb::commit, {}));
-    return {backlog.end, peer_, proxy_queue(), group.all(ok && posted)};
+    const posting::Backlog backlog = ok && is_queued() && group.rank() == 0 ? queue().backlog() : posting::Backlog{};
+    const bool posted = queue().post(group, backlog.needs_commit, request_for(detail::Verb::commit, {}), Nowhere{});
+    return {backlog.end, peer_, queue_number(), group.all(ok && posted)};
   }
 
   template <class Group>
   WW_DEVICE bool wait(Group group, Ticket ticket) const {
-    const posting::ProxyQueue flushed(comm_.handle_, ticket.peer, ticket.queue);
+    const posting::Queue flushed(comm_.handle_, ticket.peer, ticket.queue);
     return group.all(ticket.valid && (ticket.position == 0 || flushed.await(ticket.position)));
   }
 
  private:
   friend class DeviceComm;
+
+  struct Nowhere {
+    WW_DEVICE posting::Ends operator()() const { return {}; }
+  };
 
   WW_DEVICE Channel(const DeviceComm& comm, int peer, Path path, int queue)
       : comm_(comm),
@@ -118,20 +121,21 @@ class Channel {
         usable_(static_cast<unsigned>(queue) < kQueues &&
                 (path_ == Path::network ? static_cast<unsigned>(peer) < static_cast<unsigned>(comm.size())
                                         : is_path(path) && comm.control().reaches(peer))),
-        counters_(usable_ && !by_proxy() ? comm.counters_at(peer) : nullptr) {}
+        counters_(usable_ && !is_queued() ? comm.counters_at(peer) : nullptr) {}
 
   WW_DEVICE static bool is_path(Path path) { return path >= Path::automatic && path <= Path::network; }
-  WW_DEVICE bool by_proxy() const { return path_ >= Path::copy_engine; }
-  WW_DEVICE int proxy_queue() const { return path_ == Path::network ? kQueues + queue_ : queue_; }
-  WW_DEVICE posting::ProxyQueue queue() const { return {comm_.handle_, peer_, proxy_queue()}; }
+  WW_DEVICE bool is_queued() const { return path_ >= Path::copy_engine; }
+  WW_DEVICE int queue_number() const { return path_ == Path::network ? kQueues + queue_ : queue_; }
+  WW_DEVICE posting::Queue queue() const { return {comm_.handle_, peer_, queue_number()}; }
 
   WW_DEVICE detail::Request request_for(detail::Verb verb, PostOptions options) const {
     return {
-        verb, options.deferred, peer_, proxy_queue(), options.remote_signal.slot, options.local_signal.slot, {}, {}, 0,
+        verb, options.deferred, peer_, queue_number(), options.remote_signal.slot, options.local_signal.slot, {}, {}, 0,
         0};
   }
 
-  /// The proxy writes a word after all before it in the queue. On the direct path `store` gets its address.
+  /// The proxy or the engine writes a word after all before it in the queue. On the direct path `store` gets its
+  /// address.
   template <class Group, class Word, class Store>
   WW_DEVICE bool write_word(Group group, Operation operation, Slice to, Word word, PostOptions options,
                             Store store) const {
@@ -140,7 +144,8 @@ class Channel {
     request.remote = {to.window.id, to.offset};
     request.bytes = sizeof word;
     request.value = word;
-    return issue(group, ok, request, [&] { store(DeviceWindow(to.window).peer(peer_, to.offset)); });
+    const auto locate = [&] { return posting::Ends{DeviceWindow(to.window).peer(peer_, to.offset), nullptr}; };
+    return issue(group, ok, request, locate, [&] { store(locate().to); });
   }
 
   template <class Group>
@@ -155,22 +160,26 @@ class Channel {
     request.remote = {remote.window.id, remote.offset};
     request.local = {local.window.id, local.offset};
     request.bytes = local.bytes;
-    return issue(group, ok, request, [&] {
+    const auto locate = [&] {
       std::byte* theirs = DeviceWindow(remote.window).peer(peer_, remote.offset);
       std::byte* mine = DeviceWindow(local.window).local(local.offset);
       const bool outward = verb == detail::Verb::put;
-      copying::copy_bytes(group, outward ? theirs : mine, outward ? mine : theirs, local.bytes);
+      return posting::Ends{outward ? theirs : mine, outward ? mine : theirs};
+    };
+    return issue(group, ok, request, locate, [&] {
+      const posting::Ends ends = locate();
+      copying::copy_bytes(group, ends.to, ends.from, local.bytes);
     });
   }
 
-  /// Hands the request to the proxy, or on the direct path runs `move` and adds to the signals.
-  template <class Group, class Move>
-  WW_DEVICE bool issue(Group group, bool ok, const detail::Request& request, Move move) const {
+  /// Queues the request, or on the direct path runs `move` and adds to the signals.
+  template <class Group, class Locate, class Move>
+  WW_DEVICE bool issue(Group group, bool ok, const detail::Request& request, Locate locate, Move move) const {
     group.sync();
-    const bool direct = ok && !by_proxy();
+    const bool direct = ok && !is_queued();
     // Lanes may differ in their paths, and all take part in the reservation.
     if (!direct || std::is_same_v<Group, Lanes>) {
-      const bool posted = queue().post(group, ok && by_proxy() && group.rank() == 0, request);
+      const bool posted = queue().post(group, ok && is_queued() && group.rank() == 0, request, locate);
       if (!direct) return group.all(ok && posted);
     }
     move();

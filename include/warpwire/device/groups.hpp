@@ -6,7 +6,7 @@
 namespace warpwire {
 inline namespace WW_TARGET {
 
-/// Lanes in a warp: 32 on NVIDIA GPUs, 1 on the CPU.
+/// Lanes in a warp: 32 on NVIDIA GPUs and gfx1250, 64 on gfx942 and gfx950, 1 on the CPU.
 inline constexpr int kWarpSize = target::kWarpSize;
 /// The most warps that a block can have.
 inline constexpr int kMaxWarps = target::kMaxWarps;

@@ -10,7 +10,7 @@
 namespace warpwire {
 inline namespace WW_TARGET {
 
-/// The backend that runs the kernels of this source file: "cuda" under nvcc, else "cpu".
+/// The backend that runs the kernels of this source file: "cuda" under nvcc, "hip" under hipcc, else "cpu".
 inline constexpr const char* kTargetBackend = target::kBackend;
 
 /// Launches a WW_KERNEL function on a communicator's device.

@@ -1,5 +1,4 @@
-// A kernel's side of the proxy. A GPU whose kernels can write their copy engine's ring would give Channel another
-// class with these three calls.
+// A kernel's side of the proxy.
 #pragma once
 
 #include <type_traits>
@@ -12,8 +11,14 @@ namespace warpwire {
 inline namespace WW_TARGET {
 namespace posting {
 
+/// A transfer's addresses on this node.
+struct Ends {
+  std::byte* to;
+  const std::byte* from;
+};
+
 struct Backlog {
-  std::uint64_t end;  ///< The ring's position after the queue's last entry.
+  std::uint64_t end;  ///< What to `await`, for all that the queue has had so far.
   bool needs_commit;
 };
 

@@ -5,6 +5,8 @@
 
 #if defined(WW_TARGET_HEADER)
 #include WW_TARGET_HEADER
+#elif defined(__HIP__)
+#include "warpwire/device/target/hip.hpp"
 #elif defined(__CUDACC__)
 #include "warpwire/device/target/cuda.hpp"
 #else

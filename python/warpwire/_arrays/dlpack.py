@@ -24,8 +24,8 @@ _CODES = {
 }
 _NAMES = {code: name for name, code in _CODES.items()} | {(17, 4, 2): "fp4"}
 _FAMILIES = {0: "int", 1: "uint", 2: "float", 5: "complex", 6: "bool"}
-# The protocol's name for CUDA's default stream, whose handle is 0.
-_LEGACY_STREAM = 1
+# The protocol's name for each vendor's default stream, whose handle is 0.
+_DEFAULT_STREAMS = {"cuda": 1, "hip": 0}
 
 
 def dlpack_device(rank: _core.Rank) -> tuple[int, int]:
@@ -170,7 +170,7 @@ class DlpackLibrary(Library):
 
     def _capsule(self, array: Array, stream: int) -> Any:
         """The array's library orders its own work before that on `stream`."""
-        named = None if self._backend == "cpu" else stream or _LEGACY_STREAM
+        named = None if self._backend == "cpu" else stream or _DEFAULT_STREAMS[self._backend]
         try:
             return array.__dlpack__(stream=named, max_version=(1, 1))
         except TypeError:

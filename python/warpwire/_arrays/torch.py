@@ -33,8 +33,11 @@ def _strides(shape: Shape) -> Shape:
 class TorchLibrary(Library):
     def __init__(self, rank: _core.Rank) -> None:
         super().__init__(rank)
-        self._on_gpu = self._backend != "cpu" and torch.backends.cuda.is_built()
-        self._device = torch.device("cpu") if self._backend == "cpu" else torch.device("cuda", self._ordinal)
+        # A torch for ROCm calls its GPUs "cuda" too. No tensor is on a GPU of the vendor that torch was not built for.
+        built_for = "hip" if torch.version.hip else "cuda"
+        self._on_gpu = self._backend == built_for and torch.backends.cuda.is_built()
+        kind = "cuda" if self._backend == built_for else "hip"
+        self._device = torch.device("cpu") if self._backend == "cpu" else torch.device(kind, self._ordinal)
 
     def read(self, name: str, array: Array, stream: int, writing: bool) -> tuple[int, Shape, Element]:
         if array.device != self._device:

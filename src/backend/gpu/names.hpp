@@ -94,8 +94,10 @@ constexpr auto kMapped        = WW_PICK(CU_MEMHOSTREGISTER_DEVICEMAP,           
 constexpr auto kByDescriptor  = WW_PICK(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, hipMemHandleTypePosixFileDescriptor);
 constexpr auto kOnDevice      = WW_PICK(CU_MEM_LOCATION_TYPE_DEVICE,              hipMemLocationTypeDevice);
 constexpr auto kReadAndWrite  = WW_PICK(CU_MEM_ACCESS_FLAGS_PROT_READWRITE,       hipMemAccessFlagsProtReadWrite);
+constexpr auto kGranularity   = WW_PICK(CU_MEM_ALLOC_GRANULARITY_MINIMUM,         hipMemAllocationGranularityRecommended);
 constexpr auto kDeviceAddress = WW_PICK(CU_POINTER_ATTRIBUTE_DEVICE_POINTER,      HIP_POINTER_ATTRIBUTE_DEVICE_POINTER);
 
+constexpr const char* kLibrary    = WW_PICK("The NVIDIA driver",    "The HIP runtime");
 constexpr const char* kMaker      = WW_PICK("NVIDIA",               "AMD");
 constexpr const char* kVisibility = WW_PICK("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES");
 // clang-format on

@@ -18,3 +18,11 @@
   X(hipStreamWriteValue64)
 
 #define WW_OPTIONAL_CALLS(X)
+
+namespace warpwire::detail::hip {
+
+// The header adds C++ overloads of hipMallocAsync.
+using MallocAsync = hipError_t (*)(void**, size_t, hipStream_t);
+MallocAsync exported(MallocAsync function);
+
+}  // namespace warpwire::detail::hip

@@ -41,16 +41,16 @@ struct Queue {
   std::uint64_t unused[5];  ///< With room for later releases' fields.
 };
 
-#define WW_HSAKMT_FUNCTIONS(X)                                                                                   \
-  X(hsaKmtOpenKFD, void)                                                                                         \
-  X(hsaKmtGetVersion, Version*)                                                                                  \
-  X(hsaKmtAcquireSystemProperties, System*)                                                                      \
-  X(hsaKmtAllocMemory, std::uint32_t node, std::uint64_t bytes, MemoryFlags, void**)                             \
-  X(hsaKmtFreeMemory, void*, std::uint64_t bytes)                                                                \
-  X(hsaKmtMapMemoryToGPU, void*, std::uint64_t bytes, std::uint64_t* other_address)                              \
-  X(hsaKmtUnmapMemoryToGPU, void*)                                                                               \
-  X(hsaKmtCreateQueueExt, std::uint32_t node, QueueType, std::uint32_t percentage, int priority,                 \
-    std::uint32_t engine, void* ring, std::uint64_t ring_bytes, void* event, Queue*)                             \
+#define WW_HSAKMT_FUNCTIONS(X)                                                                                         \
+  X(hsaKmtOpenKFD, void)                                                                                               \
+  X(hsaKmtGetVersion, Version*)                                                                                        \
+  X(hsaKmtAcquireSystemProperties, System*)                                                                            \
+  X(hsaKmtAllocMemory, std::uint32_t node, std::uint64_t bytes, MemoryFlags, void**)                                   \
+  X(hsaKmtFreeMemory, void*, std::uint64_t bytes)                                                                      \
+  X(hsaKmtMapMemoryToGPU, void*, std::uint64_t bytes, std::uint64_t* other_address)                                    \
+  X(hsaKmtUnmapMemoryToGPU, void*)                                                                                     \
+  X(hsaKmtCreateQueueExt, std::uint32_t node, QueueType, std::uint32_t percentage, int priority, std::uint32_t engine, \
+    void* ring, std::uint64_t ring_bytes, void* event, Queue*)                                                         \
   X(hsaKmtDestroyQueue, std::uint64_t id)
 
 }  // namespace warpwire::detail::hsakmt

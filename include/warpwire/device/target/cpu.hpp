@@ -11,6 +11,7 @@ namespace warpwire::inline WW_TARGET::target {
 
 inline constexpr int kWarpSize = 1;
 inline constexpr int kMaxWarps = 1;  ///< In a block.
+inline constexpr Fp8Format kFp8 = kOcpFp8;
 
 inline thread_local detail::BlockPlace running_block{};
 

@@ -1,4 +1,4 @@
-// The arithmetic of the narrow formats, for single values. It is the same on every target, to the bit.
+// The arithmetic of the narrow formats, for single values. Targets with the same kFp8 agree to the bit.
 #pragma once
 
 #include "warpwire/device/target.hpp"
@@ -29,6 +29,7 @@ namespace target {
 
 inline constexpr std::uint32_t kInfinityBits = 0x7f800000;
 inline constexpr std::uint32_t kNanBits = 0x7fc00000;
+inline constexpr std::uint32_t kLargestFp4Bits = 0x40c00000;
 
 /// Ordered as the magnitudes are, with NaNs above all.
 WW_DEVICE std::uint32_t magnitude_bits(float value) { return bits_of(value) & 0x7fffffff; }
@@ -48,14 +49,16 @@ WW_DEVICE std::uint32_t narrow_magnitude(std::uint32_t magnitude) {
 }
 
 WW_DEVICE std::uint32_t narrow_e4m3(float value) {
-  const std::uint32_t code = (bits_of(value) >> 24 & 0x80) | narrow_magnitude<3, -6, 0x43e00000>(magnitude_bits(value));
+  const std::uint32_t size = narrow_magnitude<3, 1 - kFp8.bias, kFp8.largest_bits>(magnitude_bits(value));
+  const std::uint32_t code = (bits_of(value) >> 24 & 0x80 & mask_if(!kFp8.is_fnuz || size != 0)) | size;
   const std::uint32_t is_nan = mask_if(magnitude_bits(value) > kInfinityBits);
-  return (code & ~is_nan) | (0x7f & is_nan);
+  return (code & ~is_nan) | (kFp8.nan & is_nan);
 }
 
 /// The format has no NaN, which becomes 0.
 WW_DEVICE std::uint32_t narrow_e2m1(float value) {
-  const std::uint32_t code = (bits_of(value) >> 28 & 0x8) | narrow_magnitude<1, 0, 0x40c00000>(magnitude_bits(value));
+  const std::uint32_t code =
+      (bits_of(value) >> 28 & 0x8) | narrow_magnitude<1, 0, kLargestFp4Bits>(magnitude_bits(value));
   return code & mask_if(magnitude_bits(value) <= kInfinityBits);
 }
 
@@ -63,9 +66,10 @@ WW_DEVICE float widen_e4m3(std::uint32_t code) {
   const std::uint32_t rest = code & 0x7f;
   // A subnormal is read as if it had the least normal exponent, and the leading 1 that this adds is taken off.
   const std::uint32_t is_subnormal = mask_if(rest < 8);
-  const float size = float_from_bits(((rest | (is_subnormal & 8)) << 20) + (120U << 23)) -
-                     float_from_bits(is_subnormal & (121U << 23));
-  return float_from_bits((code & 0x80) << 24 | bits_of(size) | (kNanBits & mask_if(rest == 0x7f)));
+  const float size = float_from_bits(((rest | (is_subnormal & 8)) << 20) + ((127U - kFp8.bias) << 23)) -
+                     float_from_bits(is_subnormal & ((128U - kFp8.bias) << 23));
+  const std::uint32_t is_nan = mask_if((kFp8.is_fnuz ? code : rest) == kFp8.nan);
+  return float_from_bits((code & 0x80) << 24 | bits_of(size) | (kNanBits & is_nan));
 }
 
 /// Saturation would otherwise pass an infinity off as a number. Other values keep their bits.
@@ -83,8 +87,7 @@ class ScaleRule {
  public:
   WW_DEVICE explicit ScaleRule(detail::QuantizedRow row)
       : least_peak_(row.is_mx() ? 0 : 0x38d1b717),  // 1e-4
-                                                    // The formats' largest numbers are 1.5 * 2^2 and 1.75 * 2^8.
-        past_largest_(row.is_fp4() ? 0x3fffff - (2 << 23) : 0x1fffff - (8 << 23)),
+        past_largest_((128 << 23) - 1 - static_cast<std::int32_t>(row.is_fp4() ? kLargestFp4Bits : kFp8.largest_bits)),
         exact_(row.format == Quantize::fp8_per_token || row.format == Quantize::fp8_block128),
         wide_(row.scale_width() == 4) {}
 
@@ -95,7 +98,7 @@ class ScaleRule {
     const std::int32_t unbounded = (static_cast<std::int32_t>(size) + past_largest_) >> 23;
     const std::uint32_t exponent = unbounded > 0 ? unbounded : 0;
     Scale scale{float_from_bits((254 - exponent) << 23), wide_ ? exponent << 23 : exponent};
-    if (exact_) scale = {448.0F / float_from_bits(size), bits_of(float_from_bits(size) / 448.0F)};
+    if (exact_) scale = {kFp8.largest / float_from_bits(size), bits_of(float_from_bits(size) / kFp8.largest)};
     return peak < kInfinityBits ? scale : Scale{float_from_bits(kNanBits), wide_ ? kNanBits : 0xff};
   }
 

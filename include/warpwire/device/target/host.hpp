@@ -55,6 +55,11 @@ void raise_relaxed(T* word, T value) {
   while (old < value && !__atomic_compare_exchange_n(word, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
   }
 }
+/// Stores `value` if the word holds `expected`, and tells whether it did.
+template <Scope, class T>
+bool replace_relaxed(T* word, T expected, T value) {
+  return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
 template <Scope, class T>
 void add_release(T* word, T value) {
   __atomic_fetch_add(word, value, __ATOMIC_RELEASE);

@@ -3,11 +3,11 @@
 #include <array>
 #include <atomic>
 
-#include "backend/cuda/gpu.hpp"
+#include "backend/gpu/gpu.hpp"
 
-namespace warpwire::detail::cuda {
+namespace warpwire::detail::WW_VENDOR {
 
-inline CUstream native(Stream stream) { return static_cast<CUstream>(stream.native); }
+inline NativeStream native(Stream stream) { return static_cast<NativeStream>(stream.native); }
 
 std::shared_ptr<const Stream> create_stream(const Gpu& gpu);
 bool is_capturing(Stream stream);
@@ -33,9 +33,9 @@ class WorkTracker {
 
   const Gpu& gpu_;
   std::array<Stream, kSlots> streams_{};
-  std::array<CUevent, kSlots> events_{};
+  std::array<Event, kSlots> events_{};
   std::atomic<std::size_t> used_ = 0;
   std::size_t evictions_ = 0;
 };
 
-}  // namespace warpwire::detail::cuda
+}  // namespace warpwire::detail::WW_VENDOR

@@ -1,3 +1,4 @@
+// Row operations for a target with wide warps and no bulk copy unit.
 #pragma once
 
 #include "warpwire/device/target/lane_rows.hpp"
