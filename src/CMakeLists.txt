@@ -11,6 +11,7 @@ add_library(warpwire SHARED
   base/libraries.cpp
   base/log.cpp
   base/system.cpp
+  base/variables.cpp
   bootstrap/address.cpp
   bootstrap/connection.cpp
   bootstrap/doorman.cpp

@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/log.hpp"
+#include "base/variables.hpp"
 #include "bootstrap/wire.hpp"
 #include "comm/window_memory.hpp"
 #include "comm_program.hpp"
@@ -77,6 +78,7 @@ void abandon(Owners... owners) {
 CommState::CommState(CommSetup setup) : setup_(std::move(setup)), number_(++immortal<Numbers>().last) {}
 
 std::shared_ptr<CommState> CommState::create(CommSetup setup) {
+  warn_of_unknown_variables();
   validate(setup);
   setup.options.network = with_environment(setup.options.network);
   std::shared_ptr<CommState> state(new CommState(std::move(setup)));
