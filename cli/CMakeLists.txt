@@ -17,8 +17,20 @@ target_include_directories(warpwire_bench PUBLIC .)
 target_link_libraries(warpwire_bench PUBLIC warpwire_internal PRIVATE warpwire_nlohmann_json)
 warpwire_add_program(warpwire_bench bench_program bench/device/kernels.cpp)
 
-add_executable(warpwire_cli main.cpp bench_command.cpp run_command.cpp)
+add_executable(warpwire_cli
+  main.cpp
+  bench_command.cpp
+  doctor_command.cpp
+  run_command.cpp
+  doctor/amd_traps.cpp
+  doctor/environment.cpp
+  doctor/examine.cpp
+  doctor/json.cpp
+  doctor/nvidia_links.cpp
+  doctor/runtimes.cpp
+  doctor/text.cpp
+  doctor/trials.cpp)
 set_target_properties(warpwire_cli PROPERTIES OUTPUT_NAME warpwire)
 target_compile_definitions(warpwire_cli PRIVATE WW_VERSION="${PROJECT_VERSION}")
 target_compile_options(warpwire_cli PRIVATE ${WARPWIRE_QUICK_FLAGS})
-target_link_libraries(warpwire_cli PRIVATE warpwire_bench warpwire_CLI11)
+target_link_libraries(warpwire_cli PRIVATE warpwire_bench warpwire_CLI11 warpwire_nlohmann_json ${CMAKE_DL_LIBS})

@@ -26,6 +26,14 @@ struct RunCommand {
   ExitStatus execute() const;
 };
 
+struct DoctorCommand {
+  bool json = false;
+  std::optional<std::string> sysfs_root;
+
+  /// Only a path that was tried and failed makes it a failed run.
+  ExitStatus execute() const;
+};
+
 /// What every benchmark takes.
 struct BenchFlags {
   std::string backend = "auto";

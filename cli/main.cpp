@@ -128,6 +128,13 @@ void describe(CLI::App& app, RunCommand& command) {
   app.add_option("command", command.command, "The program and its arguments, after --")->required()->expected(1);
 }
 
+void describe(CLI::App& app, DoctorCommand& command) {
+  app.add_flag("--json", command.json, "Prints one JSON object");
+  add_optional(app, "--sysfs-root", command.sysfs_root, "Stands for /sys. No transfer is tried")
+      ->type_name("DIR")
+      ->check(CLI::ExistingDirectory.description(""));
+}
+
 int run_program(std::vector<std::string> arguments) {
   CLI::App app("Lets GPU kernels talk to each other.", "warpwire");
   app.set_version_flag("--version", "warpwire " WW_VERSION);
@@ -136,6 +143,7 @@ int run_program(std::vector<std::string> arguments) {
   BenchChannelCommand bench_channel;
   BenchCollectiveCommand bench_collective;
   RunCommand run;
+  DoctorCommand doctor;
   CLI::App* bench_app =
       app.add_subcommand("bench", "Measures an operation, and checks its results")->require_subcommand(1);
   describe(*bench_app->add_subcommand("moe", "Dispatch and combine, beside the floor for the same bytes"), bench_moe);
@@ -151,6 +159,8 @@ int run_program(std::vector<std::string> arguments) {
   }
   CLI::App* run_app = app.add_subcommand("run", "Starts ranks on this machine, and ends them all when one fails");
   describe(*run_app, run);
+  describe(*app.add_subcommand("doctor", "Devices, links, runtimes and the network, and what is wrong with them"),
+           doctor);
 
   // The arguments of a command to run go to it untouched: the parser would split "[a,b]" and drop "".
   const auto dashes = std::find(arguments.begin(), arguments.end(), "--");
@@ -165,6 +175,7 @@ int run_program(std::vector<std::string> arguments) {
   }
   if (has_command) run.command.assign(dashes + 1, arguments.end());
   if (run_app->parsed()) return run.execute();
+  if (app.got_subcommand("doctor")) return doctor.execute();
   if (bench_app->got_subcommand("moe")) return bench_moe.execute(std::move(arguments));
   for (const char* primitive : {"put", "get", "barrier"}) {
     if (bench_app->got_subcommand(primitive)) return bench_channel.execute(std::move(arguments));
