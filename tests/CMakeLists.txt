@@ -76,7 +76,10 @@ add_executable(warpwire_host_tests
   host/communicator_test.cpp
   host/cpu_rows_test.cpp
   host/devices_test.cpp
+  host/doctor_test.cpp
   host/environment_test.cpp
+  host/kfd_test.cpp
+  host/rocm_test.cpp
   host/router_log_test.cpp
   host/ucx_abi_test.cpp)
 if(EXISTS ${WARPWIRE_UCX}/include/ucp/api/ucp.h)
@@ -86,6 +89,19 @@ endif()
 target_link_libraries(warpwire_host_tests PRIVATE test_support warpwire_bench warpwire_nlohmann_json)
 target_compile_definitions(warpwire_host_tests PRIVATE WW_PROGRAM_PATH="$<TARGET_FILE:warpwire_cli>")
 add_dependencies(warpwire_host_tests warpwire_cli)
+
+# ROCm's libraries look beside themselves after LD_LIBRARY_PATH, and the copies that torch bundles before it.
+add_library(rocm_stand_in MODULE host/rocm_stand_in.cpp)
+add_library(bundled_stand_in MODULE host/rocm_stand_in.cpp)
+target_link_options(rocm_stand_in PRIVATE LINKER:--enable-new-dtags)
+target_link_options(bundled_stand_in PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(rocm_stand_in bundled_stand_in PROPERTIES BUILD_RPATH $ORIGIN)
+add_dependencies(warpwire_host_tests rocm_stand_in bundled_stand_in)
+target_compile_definitions(warpwire_host_tests PRIVATE
+  WW_SOURCE_PATH="${PROJECT_SOURCE_DIR}"
+  WW_LIBRARY_PATH="$<TARGET_FILE:warpwire>"
+  WW_ROCM_STAND_IN="$<TARGET_FILE:rocm_stand_in>"
+  WW_BUNDLED_STAND_IN="$<TARGET_FILE:bundled_stand_in>")
 
 target_compile_options(warpwire_suite PRIVATE ${test_flags})
 target_compile_options(warpwire_host_tests PRIVATE ${test_flags})

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# install-old-hip.sh
+# Puts conda-forge's HIP 6 runtime in build/old-hip, for the test that warpwire refuses it. If it is there, this needs
+# no network. Its dependencies, with LLVM among them, are left out: warpwire must refuse it without loading it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+prefix=$PWD/build/old-hip
+# A conda prefix cannot be built aside and renamed, so this file marks one that was left half made.
+unfinished=$prefix.unfinished
+runtime=$prefix/lib/libamdhip64.so.6
+
+if [[ ! -e $unfinished && -f $runtime ]]; then exit 0; fi
+
+if ! manager=$(type -P micromamba || type -P mamba || type -P conda); then
+  echo "$0: HIP 6 comes from conda-forge. Install micromamba, mamba or conda, and run this again." >&2
+  exit 1
+fi
+echo "Installing HIP 6 in build/old-hip"
+mkdir -p build
+touch "$unfinished"
+rm -rf "$prefix"
+"$manager" create --yes --quiet --no-deps --prefix "$prefix" --override-channels --channel conda-forge \
+  hip-runtime-amd=6.3.3 >/dev/null
+if [[ ! -f $runtime ]]; then
+  echo "$0: the install left no $runtime. Run this again." >&2
+  exit 1
+fi
+rm "$unfinished"
