@@ -6,14 +6,14 @@
 
 #include "backend/backend.hpp"
 #include "doctor/steps.hpp"
-#include "topology/pci_tree.hpp"
 
 namespace warpwire::doctor {
 namespace {
 
 void open_device(Report& report, const std::string& backend, int ordinal) {
   const detail::DeviceInfo device = detail::make_backend({backend, ordinal, 0})->device();
-  const std::string pci = detail::as_in_sysfs(device.pci_address);
+  // All partitions have their package's `pci_address`, but the identity starts with a partition's own.
+  const std::string pci = backend == "hip" ? device.identity.substr(0, device.identity.find('/')) : device.pci_address;
   auto gpu = std::ranges::find_if(report.gpus, [&](const Gpu& known) { return known.pci == pci && !known.ordinal; });
   if (gpu == report.gpus.end()) gpu = report.gpus.insert(gpu, {backend == "hip" ? "amd" : "nvidia", pci, device.arch});
   gpu->name = device.name;
