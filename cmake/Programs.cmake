@@ -31,10 +31,12 @@ function(warpwire_add_program target name source)
   if(WARPWIRE_WITH_HIP)
     foreach(architecture IN LISTS WARPWIRE_GFX)
       set(image ${folder}/${name}.${architecture}.hsaco)
+      # Clang passes over -MD when it compiles for the device alone.
       add_custom_command(
         OUTPUT ${image}
         COMMAND ${WARPWIRE_HIP_COMMAND} --offload-arch=${architecture} $<$<BOOL:${WARPWIRE_WERROR}>:-Werror>
-                "${includes}" -MD -MF ${image}.d -o ${image} ${source}
+                "${includes}" -Xclang -dependency-file -Xclang ${image}.d -Xclang -MT -Xclang ${image}
+                -o ${image} ${source}
         DEPENDS ${source}
         DEPFILE ${image}.d
         COMMENT "Compiling ${name} for ${architecture}"

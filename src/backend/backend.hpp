@@ -49,6 +49,7 @@ struct DeviceInfo {
   std::string pci_address{};       ///< "0000:3b:00.0", or empty.
   std::string arch{};              ///< "sm_90" or "gfx942". Empty for the CPU.
   Dtype fp8 = Dtype::fp8_e4m3;     ///< What its kernels quantise to.
+  int roomy_threads = 1024;        ///< See program.hpp.
 };
 
 /// Memory that another process can map. The handle keeps it alive.

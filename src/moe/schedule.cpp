@@ -39,7 +39,7 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
     : backend_(&backend),
       shape_(shape),
       max_blocks_(max_blocks),
-      warps_(backend.device().max_warps),
+      warps_(std::min(backend.device().max_warps, backend.device().roomy_threads / backend.device().warp_size)),
       warp_size_(backend.device().warp_size) {
   const std::string path = setting("WARPWIRE_ROW_PATH").value_or("auto");
   if (path != "auto" && path != "vector" && path != "bulk") {

@@ -7,6 +7,8 @@
 namespace warpwire::detail {
 
 inline constexpr std::size_t kMaxKernelArguments = 64;
+/// In a block of so many threads, each may have 256 registers on an AMD GPU. With 1024 it has 128.
+inline constexpr int kRoomyAmdThreads = 512;
 
 struct BlockPlace {
   int index;

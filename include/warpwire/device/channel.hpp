@@ -102,7 +102,7 @@ class Channel {
 
   template <class Group>
   WW_DEVICE bool wait(Group group, Ticket ticket) const {
-    const posting::Queue flushed(comm_.handle_, ticket.peer, ticket.queue);
+    const posting::Queue flushed(comm_.handle_, ticket.peer, ticket.queue, ticket.queue < kQueues);
     return group.all(ticket.valid && (ticket.position == 0 || flushed.await(ticket.position)));
   }
 
@@ -126,7 +126,7 @@ class Channel {
   WW_DEVICE static bool is_path(Path path) { return path >= Path::automatic && path <= Path::network; }
   WW_DEVICE bool is_queued() const { return path_ >= Path::copy_engine; }
   WW_DEVICE int queue_number() const { return path_ == Path::network ? kQueues + queue_ : queue_; }
-  WW_DEVICE posting::Queue queue() const { return {comm_.handle_, peer_, queue_number()}; }
+  WW_DEVICE posting::Queue queue() const { return {comm_.handle_, peer_, queue_number(), path_ == Path::copy_engine}; }
 
   WW_DEVICE detail::Request request_for(detail::Verb verb, PostOptions options) const {
     return {

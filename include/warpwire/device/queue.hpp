@@ -16,11 +16,11 @@ namespace posting {
 /// The copy engine's own ring if the rank has one, and else the proxy. ProxyQueue states the contract.
 class Queue {
  public:
-  WW_DEVICE Queue(const detail::CommHandle& comm, int peer, int queue)
+  WW_DEVICE Queue(const detail::CommHandle& comm, int peer, int queue, bool of_engine)
       : comm_(comm),
         proxy_(comm, peer, queue),
         engine_(comm, peer, queue),
-        by_engine_(queue < kQueues && comm.engine_rings != nullptr) {}
+        by_engine_(of_engine && comm.engine_rings != nullptr) {}
 
   /// Lanes may differ in their paths, and all take part in both reservations.
   template <class Group, class Locate>
@@ -43,7 +43,8 @@ class Queue {
 #else
 
 struct Queue : ProxyQueue {
-  using ProxyQueue::ProxyQueue;
+  WW_DEVICE Queue(const detail::CommHandle& comm, int peer, int queue, bool /*of_engine*/)
+      : ProxyQueue(comm, peer, queue) {}
 
   /// `locate` gives the transfer's Ends, which the proxy works out for itself.
   template <class Group, class Locate>

@@ -59,9 +59,7 @@ std::unique_ptr<Backend> open_backend(const BackendChoice& choice) { return std:
 
 RuntimeInfo describe_runtime() {
   const HipRuntime& runtime = hip_runtime();
-  const int version = runtime.version;
-  return {runtime.file, fmt::format("{}.{}.{}", version / 10'000'000, version / 100'000 % 100, version % 100'000),
-          Gpu::count()};
+  return {runtime.file, hip_version_text(runtime.version), Gpu::count()};
 }
 
 }  // namespace warpwire::detail::hip

@@ -91,7 +91,8 @@ OpenedDevice open_device(int ordinal, const std::string& sysfs) {
                         // A partition's number stands in the place of the PCI function.
                         .pci_address = node->pci_address.substr(0, node->pci_address.rfind('.')) + ".0",
                         .arch = arch,
-                        .fp8 = arch == "gfx942" ? Dtype::fp8_e4m3fnuz : Dtype::fp8_e4m3};
+                        .fp8 = arch == "gfx942" ? Dtype::fp8_e4m3fnuz : Dtype::fp8_e4m3,
+                        .roomy_threads = kRoomyAmdThreads};
   check_clock(info);
   return {.info = info, .context = ordinal, .shareable_memory = memory, .frees_addresses = frees_addresses_on(arch)};
 }

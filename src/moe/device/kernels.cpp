@@ -8,7 +8,7 @@ using namespace warpwire::detail::moe;
 
 // The scheduler starts every kernel early, so each of these functions calls await_previous_kernel.
 #define WW_MOE_KERNEL(name, Arguments, ...) \
-  WW_PROGRAM_KERNEL void name(WW_IN_PLACE Arguments arguments) { __VA_ARGS__(arguments); }
+  WW_ROOMY_KERNEL void name(WW_IN_PLACE Arguments arguments) { __VA_ARGS__(arguments); }
 
 #define WW_MOE_KERNELS(way, path, quantized)                                                                   \
   WW_MOE_KERNEL(dispatch_tokens_##way, DispatchArguments, dispatch_rows<DispatchKind{false, path, quantized}>) \

@@ -9,11 +9,11 @@ using namespace warpwire;
 using namespace warpwire::detail::moe;
 
 // The scheduler starts every kernel early, so each begins by waiting for the one before.
-#define WW_RELAY_KERNEL(name, Arguments, Shared, ...)            \
-  WW_PROGRAM_KERNEL void name(WW_IN_PLACE Arguments arguments) { \
-    WW_SHARED Shared shared;                                     \
-    await_previous_kernel();                                     \
-    __VA_ARGS__;                                                 \
+#define WW_RELAY_KERNEL(name, Arguments, Shared, ...)          \
+  WW_ROOMY_KERNEL void name(WW_IN_PLACE Arguments arguments) { \
+    WW_SHARED Shared shared;                                   \
+    await_previous_kernel();                                   \
+    __VA_ARGS__;                                               \
   }
 
 namespace {
@@ -30,12 +30,12 @@ WW_DEVICE void relay_combine(const CombineArguments& arguments, const Rows& rows
 
 }  // namespace
 
-WW_PROGRAM_KERNEL void relay_turn(WW_IN_PLACE TurnArguments arguments) {
+WW_ROOMY_KERNEL void relay_turn(WW_IN_PLACE TurnArguments arguments) {
   await_previous_kernel();
   take_turn(arguments);
 }
 
-WW_PROGRAM_KERNEL void relay_census(WW_IN_PLACE DispatchArguments arguments) {
+WW_ROOMY_KERNEL void relay_census(WW_IN_PLACE DispatchArguments arguments) {
   await_previous_kernel();
   Census(arguments).run();
 }

@@ -29,6 +29,10 @@ struct ClientToken {
   bool weighted;
 };
 
+/// Given two branches that each read a member, a compiler may choose between the members' addresses. That moves the
+/// whole object from registers to memory.
+WW_DEVICE std::size_t either(bool first, std::size_t a, std::size_t b) { return first ? a : b; }
+
 /// A Kind of Combine. `Rows` is a Kind for one node, which stages the results, and also has:
 ///   kCounted                          whether its rows are counted
 ///   answer_bytes(), pieces()          of a row
@@ -117,7 +121,8 @@ class Relayed : public Rows {
     return {token, kept<Route>(kept_.routes, token * top_k()), kept<std::int32_t>(kept_.seats, token * top_k())};
   }
   WW_DEVICE std::size_t own_request(int node) const {
-    return node == relay_.own_node ? relay_.staging.request_at(relay_.inlet_on(node)) : relay_.staging.request_to(node);
+    return either(node == relay_.own_node, relay_.staging.request_at(relay_.inlet_on(relay_.own_node)),
+                  relay_.staging.request_to(node));
   }
   WW_DEVICE const PacketHeader& request_at(int inlet) const {
     return *relay_.mine<PacketHeader>(relay_.staging.request_at(inlet));
@@ -148,8 +153,8 @@ class Relayed : public Rows {
     for (int inlet = 0; inlet < relay_.rails.inlets(); ++inlet) {
       if (chunk >= sizes_.chunks[inlet]) continue;
       const Span seats = span_of_chunk(request_at(inlet).chunk_ends, chunk);
-      const std::size_t rows = inlet == relay_.inlet_on(relay_.own_node) ? relay_.staging.answer_from(relay_.own_node)
-                                                                         : relay_.staging.answer_to(inlet);
+      const std::size_t rows = either(inlet == relay_.inlet_on(relay_.own_node),
+                                      relay_.staging.answer_from(relay_.own_node), relay_.staging.answer_to(inlet));
       dealer.deal((seats.end - seats.begin) * pieces, [&](std::size_t index) {
         const std::size_t seat = seats.begin + index / pieces;
         const ClientToken token{
