@@ -38,6 +38,12 @@ if(80 IN_LIST architectures)
   list(APPEND WARPWIRE_GENCODE -gencode=arch=compute_80,code=compute_80)
 endif()
 
+# Unless the GPUs are named, examples are left for the driver to finish, which shortens the build.
+set(WARPWIRE_TWIN_GENCODE -gencode=arch=compute_80,code=compute_80)
+if(WARPWIRE_CUDA_ARCHITECTURES)
+  set(WARPWIRE_TWIN_GENCODE ${WARPWIRE_GENCODE})
+endif()
+
 # WARPWIRE_GENCODE stands in for this, since older versions of CMake do not know "90a".
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)

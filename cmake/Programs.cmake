@@ -1,3 +1,23 @@
+set(WARPWIRE_KERNELS_FROM "" CACHE PATH "Another build of these sources, whose GPU kernels this one takes")
+
+# Adds a GPU's image of a program to `images` and `embedded`. The command gets its -o and its source from here.
+macro(warpwire_add_image symbol file)
+  set(image ${folder}/${file})
+  if(WARPWIRE_KERNELS_FROM)
+    string(REPLACE ${PROJECT_BINARY_DIR} ${WARPWIRE_KERNELS_FROM} image ${image})
+  else()
+    add_custom_command(
+      OUTPUT ${image}
+      COMMAND ${ARGN} "${includes}" -o ${image} ${source}
+      DEPENDS ${source}
+      DEPFILE ${image}.d
+      COMMENT "Compiling ${file}"
+      COMMAND_EXPAND_LISTS VERBATIM)
+  endif()
+  list(APPEND images ${image})
+  string(APPEND embedded "WW_EMBED(${symbol}, \"${image}\")\n")
+endmacro()
+
 # warpwire_add_program(<target> <name> <source>)
 #
 # Compiles a file of kernels (see src/backend/program.hpp) for the CPU and for every GPU in the build, and embeds the
@@ -12,39 +32,22 @@ function(warpwire_add_program target name source)
   set(embedded "")
   set(cuda_image nullptr)
   if(WARPWIRE_WITH_CUDA)
-    set(image ${folder}/${name}.fatbin)
-    add_custom_command(
-      OUTPUT ${image}
-      COMMAND ${CMAKE_CUDA_COMPILER} -x cu -std=c++20 -O3 --fatbin --threads 0 ${WARPWIRE_GENCODE}
-              $<$<BOOL:${WARPWIRE_WERROR}>:--Werror=all-warnings>
-              "${includes}" -MD -MF ${image}.d -o ${image} ${source}
-      DEPENDS ${source}
-      DEPFILE ${image}.d
-      COMMENT "Compiling ${name} for CUDA"
-      COMMAND_EXPAND_LISTS VERBATIM)
-    list(APPEND images ${image})
     set(cuda_image ${name}_cuda)
-    string(APPEND embedded "WW_EMBED(${cuda_image}, \"${image}\")\n")
+    warpwire_add_image(${cuda_image} ${name}.fatbin
+                       ${CMAKE_CUDA_COMPILER} -x cu -std=c++20 -O3 --fatbin --threads 0 ${WARPWIRE_GENCODE}
+                       $<$<BOOL:${WARPWIRE_WERROR}>:--Werror=all-warnings> -MD -MF ${folder}/${name}.fatbin.d)
   endif()
   set(hip_count 0)
   set(hip_images "")
   if(WARPWIRE_WITH_HIP)
     foreach(architecture IN LISTS WARPWIRE_GFX)
-      set(image ${folder}/${name}.${architecture}.hsaco)
+      set(code ${name}.${architecture}.hsaco)
       # Clang passes over -MD when it compiles for the device alone.
-      add_custom_command(
-        OUTPUT ${image}
-        COMMAND ${WARPWIRE_HIP_COMMAND} --offload-arch=${architecture} $<$<BOOL:${WARPWIRE_WERROR}>:-Werror>
-                "${includes}" -Xclang -dependency-file -Xclang ${image}.d -Xclang -MT -Xclang ${image}
-                -o ${image} ${source}
-        DEPENDS ${source}
-        DEPFILE ${image}.d
-        COMMENT "Compiling ${name} for ${architecture}"
-        COMMAND_EXPAND_LISTS VERBATIM)
-      list(APPEND images ${image})
+      warpwire_add_image(${name}_${architecture} ${code}
+                         ${WARPWIRE_HIP_COMMAND} --offload-arch=${architecture} $<$<BOOL:${WARPWIRE_WERROR}>:-Werror>
+                         -Xclang -dependency-file -Xclang ${folder}/${code}.d -Xclang -MT -Xclang ${folder}/${code})
       math(EXPR hip_count "${hip_count} + 1")
       string(APPEND hip_images "HipImage{\"${architecture}\", ${name}_${architecture}}, ")
-      string(APPEND embedded "WW_EMBED(${name}_${architecture}, \"${image}\")\n")
     endforeach()
   endif()
   set_source_files_properties(${folder}/${name}.cpp PROPERTIES OBJECT_DEPENDS "${images}")
@@ -60,6 +63,6 @@ function(warpwire_add_cuda_twin name)
   configure_file(${name}.cpp ${name}.cu COPYONLY)
   add_executable(${name}_cuda ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
   set_target_properties(${name}_cuda PROPERTIES UNITY_BUILD OFF)
-  target_compile_options(${name}_cuda PRIVATE -std=c++20 ${WARPWIRE_GENCODE})
+  target_compile_options(${name}_cuda PRIVATE -std=c++20 ${WARPWIRE_TWIN_GENCODE})
   target_link_libraries(${name}_cuda PRIVATE warpwire::warpwire)
 endfunction()

@@ -22,3 +22,12 @@ if(WARPWIRE_WITH_CUDA)
     endif()
   endforeach()
 endif()
+
+if(WARPWIRE_WITH_HIP)
+  # A user's kernels are also compiled for the host. The library's own kernels never take this pass.
+  add_test(NAME example_07_all_reduce_compiles_for_hip
+           COMMAND ${WARPWIRE_HIP_COMPILER} -x hip -std=c++20 -O1 -nogpuinc -nogpulib --offload-arch=gfx942
+                   --offload-host-only -Wall -Werror -D__HIP_PLATFORM_AMD__ -isystem ${WARPWIRE_HIP_INCLUDE}
+                   -include hip/hip_runtime_api.h -I${PROJECT_SOURCE_DIR}/include
+                   -c ${CMAKE_CURRENT_SOURCE_DIR}/07_all_reduce.cpp -o 07_all_reduce_hip.o)
+endif()

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # install-old-hip.sh
-# Puts conda-forge's HIP 6 runtime in build/old-hip, for the test that warpwire refuses it. If it is there, this needs
-# no network. Its dependencies, with LLVM among them, are left out: warpwire must refuse it without loading it.
+# Puts conda-forge's HIP 6 runtime in build/old-hip, for the test that warpwire refuses it, and that release's hsakmt.
+# If they are there, this needs no network. Their dependencies, with LLVM among them, are left out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,7 +21,7 @@ mkdir -p build
 touch "$unfinished"
 rm -rf "$prefix"
 "$manager" create --yes --quiet --no-deps --prefix "$prefix" --override-channels --channel conda-forge \
-  hip-runtime-amd=6.3.3 >/dev/null
+  hip-runtime-amd=6.3.3 rocr-runtime=6.3.3 >/dev/null
 if [[ ! -f $runtime ]]; then
   echo "$0: the install left no $runtime. Run this again." >&2
   exit 1

@@ -15,7 +15,8 @@ case ${1:-} in
     needs=(git:git clang-format-19:clang-format-19 python3:python3 python3-venv:ensurepip)
     ;;
   hip)
-    needs=(clang-22:clang++-22 lld-22:ld.lld-22 llvm-22:llvm-objdump-22)
+    needs=(clang-22:clang++-22 lld-22:ld.lld-22 llvm-22:llvm-objdump-22 libdrm-dev:libdrm/drm.h
+      libnuma-dev:numa.h)
     ;;
   lint)
     needs=(clang-tidy-22:clang-tidy-22 shellcheck:shellcheck)
@@ -33,7 +34,7 @@ is_present() {
   case $1 in
     ensurepip) python3 -c 'import ensurepip' ;;
     Python.h) test -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
-    */*) echo "#include <$1>" | c++ -std=c++20 -x c++ -E - ;;
+    */* | *.h) echo "#include <$1>" | c++ -std=c++20 -x c++ -E - ;;
     *) command -v "$1" ;;
   esac >/dev/null 2>&1
 }

@@ -78,6 +78,7 @@ add_executable(warpwire_host_tests
   host/devices_test.cpp
   host/doctor_test.cpp
   host/environment_test.cpp
+  host/hsakmt_abi_test.cpp
   host/kfd_test.cpp
   host/rocm_test.cpp
   host/router_log_test.cpp
@@ -85,6 +86,10 @@ add_executable(warpwire_host_tests
 if(EXISTS ${WARPWIRE_UCX}/include/ucp/api/ucp.h)
   set_source_files_properties(host/ucx_abi_test.cpp PROPERTIES
     COMPILE_DEFINITIONS WW_HAS_UCX_HEADERS COMPILE_OPTIONS "-isystem;${WARPWIRE_UCX}/include")
+endif()
+if(WARPWIRE_HSAKMT)
+  cmake_path(GET WARPWIRE_HSAKMT PARENT_PATH hsakmt_folder)
+  set_source_files_properties(host/hsakmt_abi_test.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${hsakmt_folder}/../include")
 endif()
 target_link_libraries(warpwire_host_tests PRIVATE test_support warpwire_bench warpwire_nlohmann_json)
 target_compile_definitions(warpwire_host_tests PRIVATE WW_PROGRAM_PATH="$<TARGET_FILE:warpwire_cli>")

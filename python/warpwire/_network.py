@@ -13,7 +13,7 @@ class NetworkOptions:
     Args:
         connections: Which peers the network path may reach: "all", other "nodes", the "rail", or "none". The same on
             every rank. By default all, and a missing UCX is then an error only once the path is used.
-            WARPWIRE_CONNECTIONS
+            On a GPU, the path within one node needs "all" to be given. WARPWIRE_CONNECTIONS
         devices: The cards to choose from, such as "mlx5_0" or "eth0". A rank takes the one nearest to its GPU, and
             "eth0+eth1" is two interfaces that it uses together. WARPWIRE_NET_DEVICES
         service_level: 0 to 15. WARPWIRE_SERVICE_LEVEL

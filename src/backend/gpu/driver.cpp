@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "backend/gpu/vendor.hpp"
+#include "base/decision.hpp"
 
 namespace warpwire::detail::WW_VENDOR {
 namespace {
@@ -41,26 +42,9 @@ Driver load_driver() {
   return calls;
 }
 
-struct LoadedDriver {
-  LoadedDriver() {
-    try {
-      calls = load_driver();
-    } catch (const Error&) {
-      trouble = std::current_exception();
-    }
-  }
-
-  Driver calls{};
-  std::exception_ptr trouble;
-};
-
 }  // namespace
 
-const Driver& driver() {
-  const LoadedDriver& loaded = immortal<LoadedDriver>();
-  if (loaded.trouble) std::rethrow_exception(loaded.trouble);
-  return loaded.calls;
-}
+const Driver& driver() { return decided<load_driver>(); }
 
 void check(Result result, const char* call) {
   if (result == kSuccess) return;

@@ -55,11 +55,9 @@ SdmaQueue::SdmaQueue(const KfdTopology& topology, const KfdGpu& gpu, int to_node
   const auto engine = choose_engine(gpu, to_node, index);
   if (!engine) throw Unsupported(fmt::format("KFD node {} shows no SDMA engine.", gpu.node));
   const QueueType of_any_engine = engine->xgmi ? QueueType::sdma_xgmi : QueueType::sdma;
-  constexpr MemoryFlags kFlags{MemoryFlags::kNonPaged | MemoryFlags::kHostAccess | MemoryFlags::kExecutable |
-                               MemoryFlags::kAnyNumaNode | MemoryFlags::kUncached};
   try {
     void* ring = nullptr;
-    require(calls.hsaKmtAllocMemory(gpu.place, ring_bytes, kFlags, &ring), "hsaKmtAllocMemory");
+    require(calls.hsaKmtAllocMemory(gpu.place, ring_bytes, kRingMemory, &ring), "hsaKmtAllocMemory");
     ring_ = ring;
     require(calls.hsaKmtMapMemoryToGPU(ring, ring_bytes, nullptr), "hsaKmtMapMemoryToGPU");
     is_mapped_ = true;

@@ -30,6 +30,9 @@ struct MemoryFlags {
   std::uint32_t bits;
 };
 
+inline constexpr MemoryFlags kRingMemory{MemoryFlags::kNonPaged | MemoryFlags::kHostAccess | MemoryFlags::kExecutable |
+                                         MemoryFlags::kAnyNumaNode | MemoryFlags::kUncached};
+
 enum class QueueType : std::uint32_t { sdma = 2, sdma_xgmi = 5, sdma_by_engine = 6 };
 inline constexpr int kNormalPriority = 0;
 

@@ -8,6 +8,7 @@
 #include <charconv>
 #include <optional>
 
+#include "base/decision.hpp"
 #include "base/libraries.hpp"
 #include "base/log.hpp"
 #include "base/system.hpp"
@@ -149,35 +150,10 @@ SharedLibrary choose_hsakmt() {
                   reason));
 }
 
-/// Keeps what `choose` returned or threw.
-template <auto choose>
-class Decision {
- public:
-  Decision() {
-    try {
-      value_ = choose();
-    } catch (const Error& error) {
-      trouble_ = error.what();
-      is_invalid_ = dynamic_cast<const InvalidArgument*>(&error) != nullptr;
-    }
-  }
-
-  const auto& get() const {
-    if (value_) return *value_;
-    if (is_invalid_) throw InvalidArgument(trouble_);
-    throw Unsupported(trouble_);
-  }
-
- private:
-  std::optional<decltype(choose())> value_;
-  std::string trouble_;
-  bool is_invalid_ = false;
-};
-
 }  // namespace
 
-const HipRuntime& hip_runtime() { return immortal<Decision<choose_hip>>().get(); }
-const SharedLibrary& hsakmt_library() { return immortal<Decision<choose_hsakmt>>().get(); }
+const HipRuntime& hip_runtime() { return decided<choose_hip>(); }
+const SharedLibrary& hsakmt_library() { return decided<choose_hsakmt>(); }
 
 std::string hip_version_text(int version) {
   return fmt::format("{}.{}.{}", version / kHipVersionsInAMajor, version / 100'000 % 100, version % 100'000);

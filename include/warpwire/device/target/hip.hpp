@@ -182,6 +182,8 @@ inline constexpr std::uint32_t kPollsPerCheck = 1024;
 WW_DEVICE void call_host(void (*const& /*function*/)()) {}
 
 WW_DEVICE void back_off(std::uint64_t polls) {
+  // It keeps the compiler from copying a wait into two branches, where it would hold up the other branch's lanes.
+  __builtin_amdgcn_wave_barrier();
   if (polls > kPollsPerCheck) __builtin_amdgcn_s_sleep(8);
 }
 
