@@ -43,8 +43,8 @@ struct Packets {
   WW_HOST_DEVICE static std::uint32_t* store(std::uint32_t* at, const void* to, std::uint64_t value,
                                              std::uint64_t bytes) {
     constexpr std::uint32_t kUncached = 3 << 16;
-    constexpr std::uint32_t kSystemMemory = 1 << 20;
-    constexpr std::uint32_t kHead = kFence | if_scoped(kUncached | kSystemMemory | kSystem << 24);
+    // ROCr also sets bit 20, which says that the word is in host memory. A window is not.
+    constexpr std::uint32_t kHead = kFence | if_scoped(kUncached | kSystem << 24);
     if (kHasScopes && bytes == 8) {
       *at++ = kHead | 2 << 8;
       return put_pair(put_address(at, to), value);
