@@ -279,6 +279,7 @@ TEST(Channel, ABadPeerQueueOrRangeIsReportedWithItsValues) {
 }
 
 TEST(Channel, TheProxyChecksWhatItIsAskedFor) {
+  if (under_test().kernels_drive_engines()) GTEST_SKIP() << "It needs the proxy on the copy-engine path: --by-proxy.";
   const auto expect_refusal = [](const std::function<void(Window&, detail::WindowHandle&)>& spoil,
                                  const std::string& phrase) {
     for (const Path path : {Path::copy_engine, Path::network}) {

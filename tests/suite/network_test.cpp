@@ -219,7 +219,7 @@ TEST(Network, UcxGetsAFenceBetweenAPutAndItsSignal) {
   });
   watched = real;
   // On a GPU each rank begins with a put to itself.
-  EXPECT_EQ(calls, std::string(under_test().is_gpu() ? "put 8, put 8, " : "") + "put 40, fence, put 8, ");
+  EXPECT_EQ(calls, std::string(under_test().has_gpu_backend() ? "put 8, put 8, " : "") + "put 40, fence, put 8, ");
 }
 
 TEST(Network, ALinkThatDropsAllPacketsIsNamedAndHoldsUpNoClose) {

@@ -73,6 +73,7 @@ TEST(Processes, ARankKilledInsideDispatchIsNamedAtOnce) {
 }
 
 TEST(Processes, AStoppedPeerIsNamedByTheDeadlineOfAPutToIt) {
+  if (under_test().is_gfx()) GTEST_SKIP() << "It needs UCX, which cannot carry a pretended GPU's memory.";
   const ScopedNodes nodes({0, 1});
   const auto body = [](Communicator& comm) {
     const Window window = comm.allocate(64);

@@ -70,13 +70,17 @@ WW_DEVICE void take_steps(Callers callers, All all, const Arguments& a) {
   }
 }
 
-/// Each group sends `rounds` words of its own from the window's first half to its second, and signals each.
+/// Each group sends `rounds` words of its own from the window's first half to its second, and signals each. If
+/// `value` is not 0, threads take turns among so many ranks from `peer` on, and among the queues.
 template <class Callers>
 WW_DEVICE void flood_from(Callers callers, const Arguments& a) {
   const DeviceWindow window(a.window);
-  const Channel channel = DeviceComm(a.comm).channel(a.peer, a.path);
+  const DeviceComm comm(a.comm);
   const Block block;
   const std::size_t thread = block.index() * block.size() + block.rank();
+  const auto turn = static_cast<int>(a.value == 0 ? 0 : thread);
+  const auto peers = static_cast<int>(a.value == 0 ? 1 : a.value);
+  const Channel channel = comm.channel((a.peer + turn % peers) % comm.size(), a.path, turn / peers % kQueues);
   for (int round = 0; round < a.rounds; ++round) {
     const std::size_t at = (thread * a.rounds + round) * sizeof(std::uint64_t);
     channel.put(callers, window.slice(a.bytes + at, 8), window.slice(at, 8), Signal{a.slot});

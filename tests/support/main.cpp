@@ -6,6 +6,7 @@
 // --links=A+B    the two interfaces of the test of the fence
 // --dead-link=A  an interface that drops all packets
 // --shuffled     see target.hpp
+// --by-proxy     see target.hpp
 // --routing=FILE a router log to replay
 // --optional     exit with 77, for "skipped", if the target is missing; otherwise that is a failure
 #include <gtest/gtest.h>
@@ -16,6 +17,7 @@ int main(int argc, char** argv) {
   using warpwire::test::under_test;
   constexpr int kSkipped = 77;
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  setenv("GPU_MAX_HW_QUEUES", "32", 0);
   setenv("WARPWIRE_INTERFACE", "lo", 0);
   ::testing::InitGoogleTest(&argc, argv);
   bool optional = false;
@@ -36,6 +38,8 @@ int main(int argc, char** argv) {
       under_test().dead_link = argument.substr(argument.find('=') + 1);
     } else if (argument == "--shuffled") {
       under_test().shuffled = true;
+    } else if (argument == "--by-proxy") {
+      under_test().by_proxy = true;
     } else if (argument == "--slow") {
       under_test().slow = true;
     } else if (argument == "--rank-per-process") {
@@ -47,6 +51,7 @@ int main(int argc, char** argv) {
       return 2;
     }
   }
+  if (under_test().is_gfx() && warpwire::test::start_gfx_target != nullptr) warpwire::test::start_gfx_target();
   try {
     under_test().make_backend({});
   } catch (const warpwire::Error& error) {

@@ -44,7 +44,8 @@ Communicator connect(const detail::Invitation& invitation, int rank, int size, c
       }};
   if (under_test().spans_nodes) setup.options.node = std::to_string(under_test().node_of(rank, size));
   if (under_test().shuffled && !is_rank_process()) setup.open_transport = open_shuffled_network;
-  if (under_test().is_gpu() && options.path == Path::network) setup.options.network.connections = Connections::all;
+  if (under_test().has_gpu_backend() && options.path == Path::network)
+    setup.options.network.connections = Connections::all;
   if (options.customise) options.customise(setup);
   return Communicator(detail::CommState::create(setup));
 }

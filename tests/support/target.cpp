@@ -40,6 +40,7 @@ class RetargetedBackend : public detail::CpuBackend {
     device.warp_size = warp_size;
     device.max_warps = warp_size == 1 ? 1 : 2;
     device.compute_units = 21;
+    if (warp_size == 64) device.fp8 = Dtype::fp8_e4m3fnuz;
     return device;
   }
 
@@ -48,15 +49,24 @@ class RetargetedBackend : public detail::CpuBackend {
 
 }  // namespace
 
-std::unique_ptr<detail::Backend> Target::make_backend(const detail::BackendChoice& choice) const {
-#define WW_TRY_TARGET(target, warp_size)                                                                              \
-  if (name == #target && test_##target != nullptr) {                                                                  \
-    return std::make_unique<RetargetedBackend>(warp_size, Tables{collectives_##target(), comm_##target(),             \
-                                                                 moe_##target(), relay_##target(), test_##target()}); \
+Tables kernels_of_target(const std::string& name) {
+#define WW_TRY_TARGET(target)                                                                            \
+  if (name == #target && test_##target != nullptr) {                                                     \
+    return {collectives_##target(), comm_##target(), moe_##target(), relay_##target(), test_##target()}; \
   }
-  WW_TRY_TARGET(fiber32, 32)
-  WW_TRY_TARGET(fiber64, 64)
-  WW_TRY_TARGET(unordered, 1)
+  WW_TRY_TARGET(fiber32)
+  WW_TRY_TARGET(fiber64)
+  WW_TRY_TARGET(unordered)
+  return {};
+}
+
+std::unique_ptr<detail::Backend> Target::make_backend(const detail::BackendChoice& choice) const {
+  // The smallest rings go round most often.
+  if (!sysfs.empty())
+    return detail::make_backend({"hip", choice.device, choice.index_on_host, sysfs, detail::kLeastEngineRingBytes});
+  if (Tables tables = kernels_of_target(name); !tables.empty())
+    return std::make_unique<RetargetedBackend>(name == "fiber64" ? 64 : (name == "fiber32" ? 32 : 1),
+                                               std::move(tables));
   return detail::make_backend({name, choice.device, choice.index_on_host});
 }
 

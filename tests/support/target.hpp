@@ -10,7 +10,9 @@
 namespace warpwire::test {
 
 struct Target {
-  std::string name = "cpu";  ///< cpu, cuda, fiber32, fiber64 or unordered.
+  /// cpu, cuda, fiber32, fiber64 or unordered; or gfx942, gfx950 or gfx1250, which are the HIP backend on pretended
+  /// GPUs that run the fiber targets' kernels.
+  std::string name = "cpu";
   /// For runs under a checker: fewer repeats, and longer for anything that is timed.
   bool slow = false;
   /// Under `warpwire run -n 8`, each process runs every test and is one rank of it. compute-sanitizer needs this: when
@@ -24,6 +26,8 @@ struct Target {
   bool spans_nodes = false;
   /// Whether a model of a network that reorders stands in for UCX between threads. See shuffled_network.hpp.
   bool shuffled = false;
+  bool by_proxy = false;  ///< Whether a gfx target's copy-engine path is the proxy's.
+  std::string sysfs;      ///< Of a gfx target.
 
   bool has_several_nodes(int ranks) const {
     for (int rank = 1; rank < ranks; ++rank) {
@@ -32,7 +36,10 @@ struct Target {
     return false;
   }
   bool is_gpu() const { return name == "cuda"; }
-  bool is_fiber() const { return name.starts_with("fiber"); }
+  bool is_gfx() const { return name.starts_with("gfx"); }
+  bool is_fiber() const { return name.starts_with("fiber") || is_gfx(); }
+  bool has_gpu_backend() const { return is_gpu() || is_gfx(); }
+  bool kernels_drive_engines() const { return is_gfx() && !by_proxy; }
 
   /// A count of repeats or tokens, cut where a lane is a fiber or a checker watches.
   int scaled(int count) const { return is_fiber() || slow ? std::max(2, count / 20) : count; }
@@ -42,6 +49,12 @@ struct Target {
 };
 
 Target& under_test();
+
+/// The kernels of each program, for a target that only tests use. Empty if this executable lacks that target.
+std::vector<detail::KernelTable> kernels_of_target(const std::string& name);
+
+/// Prepares the gfx target that `under_test` names. Null in an executable that has none.
+[[gnu::weak]] void start_gfx_target();
 
 /// For a scope, ranks are dealt into these nodes, whatever the command line says.
 class ScopedNodes {
