@@ -14,9 +14,10 @@ find_program(WARPWIRE_HIP_COMPILER NAMES amdclang++ clang++-22 HINTS ${rocm_fold
 find_path(WARPWIRE_HIP_INCLUDE hip/hip_version.h HINTS ${rocm_folders} ${PROJECT_SOURCE_DIR}/build/hip
           PATH_SUFFIXES include)
 
-# Kernels use only the compiler's builtins. Contraction would change the bits of a sum.
+# Kernels use only the compiler's builtins. Contraction would change the bits of a sum, and a stack in shared
+# memory would keep other blocks off the compute unit.
 set(WARPWIRE_HIP_COMMAND ${WARPWIRE_HIP_COMPILER} -x hip -std=c++20 -O3 -ffp-contract=off -nogpuinc -nogpulib
-    --offload-device-only --no-gpu-bundle-output -Wall -Wextra)
+    --offload-device-only --no-gpu-bundle-output -mllvm -disable-promote-alloca-to-lds -Wall -Wextra)
 
 set(WARPWIRE_GFX "")
 set(hip_major "")

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# In order, within one kernel. Other instructions may lie between.
+# In order, within one kernel. Other instructions may lie between, but no other access.
 RELEASED_ADD = {
     "gfx9": (r"buffer_wbl2 sc0 sc1", r"s_waitcnt vmcnt\(0\)", r"global_atomic_add_x2 .* sc1\b"),
     "gfx12": (r"global_wb scope:SCOPE_SYS", r"s_wait_storecnt\w* 0x0", r"global_atomic_add_u64 .* scope:SCOPE_SYS"),
@@ -23,7 +23,8 @@ RELEASED_STORE = {
     "gfx9": (r"buffer_wbl2 sc0 sc1", r"s_waitcnt vmcnt\(0\)", r"global_store_dwordx2 .* sc0 sc1"),
     "gfx12": (r"global_wb scope:SCOPE_SYS", r"s_wait_storecnt\w* 0x0", r"global_store_b64 .* scope:SCOPE_SYS"),
 }
-MOST_BETWEEN = 8
+NO_ACCESS_BETWEEN = r".*\n(?:(?!\s*(?:global|flat)_|\s*s_endpgm).*\n)*?\s*"
+UNAWAITED_WRITE_BACK = re.compile(r"buffer_wbl2.*\n(?:(?!.*s_waitcnt vmcnt\(0\)).*\n)*?\s*(global|flat)_(store|atomic)")
 # The first two kernels add to or wait for one signal, so nothing else in them can pass for it.
 ORDERED = [
     ("test_program", "signal_once", RELEASED_ADD),
@@ -56,8 +57,14 @@ def order_troubles(build: Path, arch: str) -> Iterator[str]:
     for program, kernel, order in ORDERED:
         steps = order["gfx9" if arch.startswith("gfx9") else "gfx12"]
         code = llvm("objdump", f"--disassemble-symbols={kernel}", image_of(build, program, arch))
-        if not re.search(rf".*\n(?:.*\n){{0,{MOST_BETWEEN}}}?\s*".join(steps), code):
+        if not re.search(NO_ACCESS_BETWEEN.join(steps), code):
             yield f"{arch}: {kernel} lacks {', then '.join(steps)}"
+
+
+def write_back_troubles(build: Path, arch: str) -> Iterator[str]:
+    for program in ("collectives_program", "comm_program", "moe_program", "relay_program"):
+        if UNAWAITED_WRITE_BACK.search(llvm("objdump", "--disassemble", image_of(build, program, arch))):
+            yield f"{arch}: in {program}, a store does not wait for the write-back before it"
 
 
 def spill_troubles(build: Path, arch: str) -> Iterator[str]:
@@ -77,7 +84,7 @@ def main() -> int:
     if len(sys.argv) < 3:
         sys.exit(__doc__)
     build, architectures = Path(sys.argv[1]), sys.argv[2:]
-    checks = (order_troubles, spill_troubles)
+    checks = (order_troubles, write_back_troubles, spill_troubles)
     troubles = [trouble for arch in architectures for check in checks for trouble in check(build, arch)]
     print(
         "\n".join(troubles) or f"Signals are ordered, and the exchange does not spill, on {', '.join(architectures)}."

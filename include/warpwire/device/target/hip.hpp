@@ -50,6 +50,15 @@ WW_DEVICE int block_index() { return static_cast<int>(__builtin_amdgcn_workgroup
 // The first of a kernel's hidden arguments, from code object version 5 on.
 WW_DEVICE int grid_blocks() { return *(const int*)__builtin_amdgcn_implicitarg_ptr(); }
 
+/// On gfx9, clang 22 (without LLVM change 178316) leaves out a release's wait for the cache's write-back if the wave
+/// has no store of its own in flight, and a barrier has no wait for stores at all. Either could let a signal overtake
+/// another wave's data.
+WW_DEVICE void finish_accesses() {
+#if defined(__GFX9__)
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+}
+
 WW_DEVICE void sync_warp() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
   __builtin_amdgcn_wave_barrier();
@@ -57,6 +66,7 @@ WW_DEVICE void sync_warp() {
 }
 WW_DEVICE void sync_block() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  finish_accesses();
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
@@ -98,6 +108,14 @@ WW_DEVICE auto* in_global(T* address) {
   return (__attribute__((address_space(1))) T*)address;
 }
 
+/// For the atomic access that follows.
+template <Scope kScope>
+WW_DEVICE void release() {
+  kScope == Scope::system ? __builtin_amdgcn_fence(__ATOMIC_RELEASE, "")
+                          : __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+  finish_accesses();
+}
+
 template <Scope kScope>
 WW_DEVICE std::uint64_t load_relaxed(const std::uint64_t* word) {
   return __hip_atomic_load(in_global(word), __ATOMIC_RELAXED, kHipScope<kScope>);
@@ -108,7 +126,8 @@ WW_DEVICE std::uint64_t load_acquire(const std::uint64_t* word) {
 }
 template <Scope kScope>
 WW_DEVICE void store_release(std::uint64_t* word, std::uint64_t value) {
-  __hip_atomic_store(in_global(word), value, __ATOMIC_RELEASE, kHipScope<kScope>);
+  release<kScope>();
+  __hip_atomic_store(in_global(word), value, __ATOMIC_RELAXED, kHipScope<kScope>);
 }
 template <Scope kScope>
 WW_DEVICE void store_relaxed(std::uint64_t* word, std::uint64_t value) {
@@ -129,11 +148,13 @@ WW_DEVICE bool replace_relaxed(std::uint64_t* word, std::uint64_t expected, std:
 }
 template <Scope kScope>
 WW_DEVICE void add_release(std::uint64_t* word, std::uint64_t value) {
-  __hip_atomic_fetch_add(in_global(word), value, __ATOMIC_RELEASE, kHipScope<kScope>);
+  release<kScope>();
+  __hip_atomic_fetch_add(in_global(word), value, __ATOMIC_RELAXED, kHipScope<kScope>);
 }
 template <Scope kScope>
 WW_DEVICE std::uint64_t fetch_add_acq_rel(std::uint64_t* word, std::uint64_t value) {
-  return __hip_atomic_fetch_add(in_global(word), value, __ATOMIC_ACQ_REL, kHipScope<kScope>);
+  release<kScope>();
+  return __hip_atomic_fetch_add(in_global(word), value, __ATOMIC_ACQUIRE, kHipScope<kScope>);
 }
 
 WW_DEVICE void store_four_release(std::uint64_t* words, const std::uint64_t (&values)[4]) {
