@@ -45,7 +45,7 @@ test-network: build
 # Races show in few runs, so this repeats the tests that could have one.
 test-full: test
 	$(VENV)/pytest --quiet -m slow
-	ctest --preset $(PRESET) --repeat until-fail:20 --tests-regex '^(cpu|cuda|fiber|host)'
+	ctest --preset $(PRESET) --repeat until-fail:20 --tests-regex '^(amd|cpu|cuda|fiber|gfx|host)'
 
 lint: wheel
 	scripts/install-ucx.sh
