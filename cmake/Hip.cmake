@@ -23,12 +23,15 @@ set(WARPWIRE_GFX "")
 set(hip_major "")
 if(WARPWIRE_HIP_COMPILER AND WARPWIRE_HIP_INCLUDE)
   file(STRINGS ${WARPWIRE_HIP_INCLUDE}/hip/hip_version.h hip_major REGEX "define HIP_VERSION_MAJOR 7$")
+  # It came with 7.0.2.
+  file(STRINGS ${WARPWIRE_HIP_INCLUDE}/hip/hip_runtime_api.h has_uncached REGEX hipMemAllocationTypeUncached)
   set(WARPWIRE_GFX ${WARPWIRE_HIP_ARCHITECTURES})
   if(NOT WARPWIRE_GFX)
-    # It links too, as the compiler may lack its lld.
+    # The compiler may lack its lld, the standard headers, or an architecture's builtins.
     foreach(architecture gfx942 gfx950 gfx1250)
-      execute_process(COMMAND ${WARPWIRE_HIP_COMMAND} --offload-arch=${architecture} /dev/null
-                              -o ${PROJECT_BINARY_DIR}/CMakeFiles/empty.hsaco
+      execute_process(COMMAND ${WARPWIRE_HIP_COMMAND} --offload-arch=${architecture} -I${PROJECT_SOURCE_DIR}/include
+                              ${CMAKE_CURRENT_LIST_DIR}/hip_probe.cpp
+                              -o ${PROJECT_BINARY_DIR}/CMakeFiles/probe.hsaco
                       RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
       if(status EQUAL 0)
         list(APPEND WARPWIRE_GFX ${architecture})
@@ -36,8 +39,8 @@ if(WARPWIRE_HIP_COMPILER AND WARPWIRE_HIP_INCLUDE)
     endforeach()
   endif()
 endif()
-if(NOT hip_major OR NOT WARPWIRE_GFX)
-  set(needs "ROCm 7, or clang 22 with its lld and HIP 7's headers")
+if(NOT hip_major OR NOT has_uncached OR NOT WARPWIRE_GFX)
+  set(needs "ROCm 7.0.2 or a later 7, or clang 22 with its lld and HIP 7's headers")
   if(NOT WARPWIRE_HIP STREQUAL "AUTO")
     message(FATAL_ERROR "WARPWIRE_HIP is on, but it needs ${needs}. Set WARPWIRE_HIP_COMPILER and "
                         "WARPWIRE_HIP_INCLUDE, or run scripts/install-hip.sh.")

@@ -103,6 +103,8 @@ if(WARPWIRE_WITH_HIP)
   add_gpu_backend(hip backend/hip/engine_rings.cpp backend/hip/hip_backend.cpp backend/hip/hsakmt.cpp
                   backend/hip/vendor.cpp)
   target_link_libraries(warpwire_hip PRIVATE warpwire_hip_headers)
+  list(JOIN WARPWIRE_GFX " " architectures)
+  target_compile_definitions(warpwire_hip PRIVATE WW_HIP_ARCHITECTURES="${architectures}")
   # HIP marks every result as one to check, and clean-up has no use for them.
   target_compile_options(warpwire_hip PRIVATE -Wno-unused-result)
 endif()

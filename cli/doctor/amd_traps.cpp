@@ -27,6 +27,13 @@ void check_installation(Report& report) {
                         "There are AMD GPUs, but backend \"auto\" cannot use them. The line for hip says why."});
   }
   if (hip.file.empty()) return;
+  constexpr int kFirstWithUncachedMemory = 71'400'000;
+  if (detail::hip_runtime().version < kFirstWithUncachedMemory) {
+    findings.push_back({Severity::advice, "cached_windows",
+                        fmt::format("HIP {} may cache windows though they are asked for uncached, which slows waits. "
+                                    "HIP 7.14 does not.",
+                                    hip.version)});
+  }
   if (const auto mixture = detail::describe_mixed_rocm(detail::hip_runtime()))
     findings.push_back({Severity::problem, "mixed_rocm", *mixture});
   const auto prefix = setting("ROCM_PATH");
@@ -81,6 +88,12 @@ void check_access(Report& report, const fs::path& sysfs) {
                                fmt::format("These KFD nodes cannot be read and are passed over: {}. That is usual in "
                                            "a container. To use such a GPU, give the container its /dev/dri/renderD*.",
                                            fmt::join(report.unreadable_kfd_nodes, ", "))});
+  }
+  if (report.gpus.empty() && sysfs != "/sys") {
+    report.findings.push_back(
+        {Severity::note, "no_topology",
+         fmt::format("{} shows no GPU. It should hold class/kfd/kfd/topology/nodes, or the end of that path.",
+                     sysfs.string())});
   }
   // A copy of sysfs has no dev/ beside it.
   const fs::path devices = detail::resolved(sysfs / "../dev");

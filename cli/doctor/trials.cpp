@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <thread>
 
 #include "bench/channel_bench.hpp"
@@ -19,7 +20,7 @@ constexpr std::size_t kMostDevicesForAllPairs = 8;
 
 /// A kernel puts through a channel and its peer answers in kind, as in `warpwire bench put`. So the copy engine is
 /// driven as users' kernels drive it, which a put from the host would not do.
-std::string trouble_with(const Trial& trial) {
+std::string trouble_with(const Trial& trial, std::atomic<bool>& lacks_rings) {
   const bench::ChannelRequest request{
       .manner = {.path = trial.path, .by_signal = true},
       .sweep = {.min_bytes = kTrialBytes, .max_bytes = kTrialBytes, .iterations = 1, .warm_up = 0},
@@ -30,6 +31,7 @@ std::string trouble_with(const Trial& trial) {
   const auto run_rank = [&](int rank, int device) {
     try {
       Communicator comm(id, rank, 2, {.backend = trial.backend, .device = device, .timeout = kTrialSeconds});
+      if (comm.handle().engine_rings == nullptr) lacks_rings = true;
       if (!bench::run_channel_benchmark(comm, request).verified()) causes[rank] = "The bytes that arrived are wrong.";
     } catch (const PeerError& error) {
       effects[rank] = error.what();
@@ -48,9 +50,10 @@ std::string trouble_with(const Trial& trial) {
 }
 
 void try_path(Report& report, const std::string& backend, const std::vector<int>& devices, Path path) {
+  std::atomic<bool> lacks_rings = false;
   const auto works = [&](int from, int to) {
     Trial& trial = report.trials.emplace_back(Trial{backend, from, to, path, ""});
-    trial.trouble = trouble_with(trial);
+    trial.trouble = trouble_with(trial, lacks_rings);
     return trial.trouble.empty();
   };
   // A device that fails alone would only time out again with each of the others.
@@ -62,6 +65,10 @@ void try_path(Report& report, const std::string& backend, const std::vector<int>
     const std::size_t end = devices.size() <= kMostDevicesForAllPairs ? sound.size() : std::min(from + 2, sound.size());
     for (std::size_t to = from + 1; to < end; ++to) works(sound[from], sound[to]);
   }
+  if (backend != "hip" || path != Path::copy_engine || !lacks_rings) return;
+  report.findings.push_back({Severity::advice, "no_sdma",
+                             "The copy-engine path went through the proxy thread, and not through SDMA queues that "
+                             "kernels write. Run this again with WARPWIRE_COPY_ENGINE=sdma to see why."});
 }
 
 void try_devices(Report& report, const std::string& backend, const std::vector<int>& devices) {

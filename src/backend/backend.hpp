@@ -56,6 +56,7 @@ struct DeviceInfo {
 struct Allocation {
   Descriptor handle;
   std::size_t bytes;
+  std::shared_ptr<const void> origin{};  ///< For a backend that maps its own memory otherwise than a peer's.
 };
 
 /// An allocation that the caller made, and where it is mapped.
@@ -71,6 +72,10 @@ class AddressRange {
   virtual std::byte* base() const = 0;
   /// Maps all `bytes` of an allocation on any device of this host.
   virtual void map(std::size_t offset, int handle, std::size_t bytes) = 0;
+  /// The same for an allocation of this range's own backend.
+  virtual void map_own(std::size_t offset, const Allocation& allocation) {
+    map(offset, allocation.handle.get(), allocation.bytes);
+  }
 };
 
 /// A zero-filled page of host memory that kernels can reach.

@@ -66,7 +66,7 @@ std::shared_ptr<const Shareable> Shareable::allocate(Backend& backend, std::size
   Allocation allocation = allocate_explained(backend, bytes);
   try {
     const std::shared_ptr<AddressRange> range = backend.reserve(allocation.bytes);
-    range->map(0, allocation.handle.get(), allocation.bytes);
+    range->map_own(0, allocation);
     backend.clear_new(range->base(), allocation.bytes);
     return enrol(std::move(allocation), backend.device().identity, range, range->base(), bytes);
   } catch (const DriverError& error) {

@@ -13,7 +13,8 @@ namespace {
 struct Offer {
   int handle;
   std::size_t allocation_bytes;
-  std::size_t offset;  ///< Of the window in the allocation.
+  std::size_t offset;               ///< Of the window in the allocation.
+  const Allocation* own = nullptr;  ///< Only in this rank's offer.
 };
 
 /// Ranks that are threads on one device and node share one mapping of each window. It saves work and address space, and
@@ -62,8 +63,8 @@ class WindowBuilder {
     std::vector<Offer> offers;
     for (const int peer : locals_) {
       Reader reader(frames[peer].bytes);
-      offers.push_back({peer == comm_.rank() ? mine.handle : frames[peer].descriptor.get(),
-                        reader.integer<std::size_t>(), reader.integer<std::size_t>()});
+      const Offer theirs{frames[peer].descriptor.get(), reader.integer<std::size_t>(), reader.integer<std::size_t>()};
+      offers.push_back(peer == comm_.rank() ? mine : theirs);
     }
     memory_->serial = comm_.next_serial();
     memory_->exposures = comm_.network().exposures();
@@ -111,7 +112,8 @@ class WindowBuilder {
                       operation_, comm_.rank(), peer));
     }
     try {
-      range.map(offset, offer.handle, offer.allocation_bytes);
+      offer.own != nullptr ? range.map_own(offset, *offer.own)
+                           : range.map(offset, offer.handle, offer.allocation_bytes);
     } catch (const DriverError& error) {
       const std::string& theirs = comm_.membership().members[peer].device;
       if (error.claims_no_memory() || theirs == backend_.device().identity) throw;
@@ -150,7 +152,7 @@ std::shared_ptr<const WindowMemory> allocate_window(CommState& comm, std::string
   Allocation allocation{};
   const auto make_offer = [&] {
     allocation = allocate_explained(backend, nbytes);
-    return Offer{allocation.handle.get(), allocation.bytes, 0};
+    return Offer{allocation.handle.get(), allocation.bytes, 0, &allocation};
   };
   return WindowBuilder(comm, operation, nbytes).build(make_offer, [&](WindowMemory& memory) {
     backend.clear_new(memory.local(), allocation.bytes);
@@ -167,18 +169,18 @@ std::shared_ptr<const WindowMemory> register_window(CommState& comm, void* data,
     if (nbytes == 0) throw InvalidArgument("register: nbytes=0, but a window needs at least one byte.");
     home = Shareable::find(comm.backend(), data);
     if (!home) {
-      throw InvalidArgument(fmt::format(
-          "register: {} is not in shareable memory of this rank's device. Use part of a "
-          "window from allocate(), memory from allocate_local() in C++, or on a GPU memory from cuMemCreate "
-          "or hipMemCreate with a file-descriptor handle.",
-          data));
+      throw InvalidArgument(
+          fmt::format("register: {} is not in shareable memory of this rank's device. Use part of a "
+                      "window from allocate(), memory from allocate_local() in C++, or on CUDA memory from cuMemCreate "
+                      "with a file-descriptor handle.",
+                      data));
     }
     const auto offset = static_cast<std::size_t>(start - home->base);
     if (nbytes > home->nbytes - offset) {
       throw InvalidArgument(fmt::format("register: {} bytes at offset {} run past the end of an allocation of {}.",
                                         nbytes, offset, home->nbytes));
     }
-    return Offer{home->allocation.handle.get(), home->allocation.bytes, offset};
+    return Offer{home->allocation.handle.get(), home->allocation.bytes, offset, &home->allocation};
   };
   return WindowBuilder(comm, "register", nbytes).build(make_offer, [&](WindowMemory& memory) {
     memory.own = home;

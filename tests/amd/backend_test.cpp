@@ -52,6 +52,15 @@ TEST(HipBackend, Runtime70GetsDescriptorsInItsOwnForm) {
 TEST(HipBackend, AnArchitectureWithNoKernelsIsNamed) {
   in_processes(1, {.arch = "gfx90a"}, [](int) {
     expect_error<Unsupported>([] { connect_process(); }, {"gfx90a", "WARPWIRE_HIP_ARCHITECTURES"});
+    EXPECT_NE(detail::make_backend({"auto", std::nullopt, 0, under_test().sysfs})->device().backend, "hip");
+  });
+}
+
+TEST(HipBackend, MemoryThatIsNotWarpwiresIsRefusedWithoutAskingTheRuntime) {
+  in_processes(1, {}, [](int) {
+    Communicator comm = connect_process();
+    const auto memory = backend_of(comm).allocate_private(64, comm.stream());
+    expect_error<InvalidArgument>([&] { comm.register_memory(memory.get(), 64); }, {"not in shareable memory"});
   });
 }
 

@@ -37,7 +37,9 @@ TEST_F(Doctor, AFailedTrialIsAFailedRunAndAMissingFolderAWrongCall) {
 TEST_F(Doctor, AnEmptySysfsHasNoGpuAndNothingIsTried) {
   write(sysfs / "class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE");
   examine({"CUDA_MPS_PIPE_DIRECTORY=", "WARPWIRE_ROCM=" + root.string()});
-  for (const char* list : {"gpus", "paths", "findings"}) EXPECT_EQ(report.at(list).dump(), "[]");
+  for (const char* list : {"gpus", "paths"}) EXPECT_EQ(report.at(list).dump(), "[]");
+  ASSERT_EQ(report.at("findings").size(), 1);
+  EXPECT_EQ(report.at("findings").at(0).at("topic"), "no_topology");
   EXPECT_EQ(report.at("cards").at(0).at("name"), "mlx5_0:1");
 }
 

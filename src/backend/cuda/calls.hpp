@@ -19,6 +19,7 @@
   X(cuLaunchKernelEx)           \
   X(cuMemAllocAsync)            \
   X(cuMemcpyAsync)              \
+  X(cuMemcpyDtoDAsync)          \
   X(cuModuleEnumerateFunctions) \
   X(cuModuleGetFunctionCount)   \
   X(cuStreamBatchMemOp)

@@ -107,6 +107,10 @@ void queue_any_copy(void* to, const void* from, std::size_t bytes, NativeStream 
   WW_GPU(cuMemcpyAsync, device_pointer(to), device_pointer(from), bytes, stream);
 }
 
+void queue_engine_copy(CopyEngine::Copy copy, NativeStream stream) {
+  WW_GPU(cuMemcpyDtoDAsync, device_pointer(copy.to), device_pointer(copy.from), copy.bytes, stream);
+}
+
 bool queue_copies_at_once([[maybe_unused]] std::span<const CopyEngine::Copy> copies,
                           [[maybe_unused]] NativeStream stream) {
 #if CUDA_VERSION >= 13000

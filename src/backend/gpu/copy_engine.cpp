@@ -43,8 +43,7 @@ class StreamEngine : public CopyEngine {
     const RelaxedScope scope(gpu_.context());
     end_is_recorded_ = false;
     if (!queue_copies_at_once(copies, stream_)) {
-      for (const auto& [to, from, bytes] : copies)
-        WW_GPU(copy_on_device, device_pointer(to), device_pointer(from), bytes, stream_);
+      for (const Copy& copy : copies) queue_engine_copy(copy, stream_);
     }
     queue_stores(stores, stream_);
   }

@@ -61,7 +61,7 @@ void GpuBackend::upload(std::byte* to, std::span<const std::byte> from) {
 
 void GpuBackend::queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) {
   const ContextScope scope(gpu_.context());
-  WW_GPU(copy_on_device, device_pointer(to), device_pointer(from), bytes, native(stream));
+  queue_engine_copy({to, from, bytes}, native(stream));
   if (stream != *stream_) foreign_work_.note(stream);
 }
 

@@ -47,6 +47,18 @@ class GpuRange : public AddressRange {
     const auto lock = lock_mappings();
     Handle memory;
     WW_GPU(import_memory, &memory.value, shareable_handle(handle), kByDescriptor);
+    map_handle(offset, memory, bytes);
+  }
+
+  void map_own(std::size_t offset, const Allocation& allocation) override {
+    if (!allocation.origin) return AddressRange::map_own(offset, allocation);
+    const ContextScope scope(gpu_.context());
+    const auto lock = lock_mappings();
+    map_handle(offset, *static_cast<const Handle*>(allocation.origin.get()), allocation.bytes);
+  }
+
+ private:
+  void map_handle(std::size_t offset, const Handle& memory, std::size_t bytes) {
     WW_GPU(map, device_pointer(base_ + offset), bytes, 0, memory.value, 0);
     mapped_.emplace_back(offset, bytes);
     // This is the call that fails when the memory's GPU has no link to ours.
@@ -54,7 +66,6 @@ class GpuRange : public AddressRange {
     WW_GPU(set_access, device_pointer(base_ + offset), bytes, &access, 1);
   }
 
- private:
   const Gpu& gpu_;
   std::size_t bytes_;
   std::byte* base_ = nullptr;
@@ -66,9 +77,10 @@ class GpuRange : public AddressRange {
 Allocation allocate_shareable(const Gpu& gpu, std::size_t bytes) {
   const ContextScope scope(gpu.context());
   const auto lock = lock_mappings();
-  Handle memory;
-  WW_GPU(create_memory, &memory.value, bytes, &gpu.shareable_memory(), 0);
-  return {memory.exported(), bytes};
+  const auto memory = std::make_shared<Handle>();
+  WW_GPU(create_memory, &memory->value, bytes, &gpu.shareable_memory(), 0);
+  // ROCm does not let a network card reach memory that was imported, even by its owner.
+  return {memory->exported(), bytes, WW_PICK(nullptr, memory)};
 }
 
 std::unique_ptr<AddressRange> reserve_addresses(const Gpu& gpu, std::size_t bytes) {

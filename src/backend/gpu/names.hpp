@@ -46,7 +46,6 @@ namespace warpwire::detail::WW_VENDOR {
   X(find_function,           cuModuleGetFunction,                    hipModuleGetFunction) \
   X(memory_totals,           cuMemGetInfo,                           hipMemGetInfo) \
   X(free_on_stream,          cuMemFreeAsync,                         hipFreeAsync) \
-  X(copy_on_device,          cuMemcpyDtoDAsync,                      hipMemcpyDtoDAsync) \
   X(fill,                    cuMemsetD8Async,                        hipMemsetD8Async) \
   X(pin,                     cuMemHostRegister,                      hipHostRegister) \
   X(address_of_pinned,       cuMemHostGetDevicePointer,              hipHostGetDevicePointer) \

@@ -37,6 +37,8 @@ DevicePointer allocate_on_stream(std::size_t bytes, NativeStream stream);
 
 /// Either end may be the host's or a device's.
 void queue_any_copy(void* to, const void* from, std::size_t bytes, NativeStream stream);
+/// Between ranges of device memory, on a copy engine.
+void queue_engine_copy(CopyEngine::Copy copy, NativeStream stream);
 /// Queues them in one call, or returns false.
 bool queue_copies_at_once(std::span<const CopyEngine::Copy> copies, NativeStream stream);
 void queue_stores(std::span<const CopyEngine::Store> stores, NativeStream stream);

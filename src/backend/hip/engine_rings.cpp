@@ -38,7 +38,7 @@ void add_counts(Backend& backend, RingsByKey& rings) {
   const Allocation allocation =
       backend.allocate(round_up(rings.size() * sizeof(EngineCounts), backend.device().granularity));
   const std::shared_ptr<AddressRange> memory = backend.reserve(allocation.bytes);
-  memory->map(0, allocation.handle.get(), allocation.bytes);
+  memory->map_own(0, allocation);
   std::vector<EngineCounts> counts;
   for (auto& [key, ring] : rings) {
     const std::uint64_t start = *ring.queue->ring().write_pointer;

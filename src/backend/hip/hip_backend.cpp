@@ -28,6 +28,9 @@ class HipBackend : public GpuBackend {
     }
   }
 
+  // Many releases of HIP 7 crash when they are asked for the handle of an ordinary pointer.
+  std::optional<ForeignAllocation> export_foreign(void* /*address*/) override { return std::nullopt; }
+
   std::optional<KernelEntry> load(const Program& program, const char* kernel) override {
     const auto function = gpu().function(program, kernel);
     return function ? std::optional(KernelEntry{*function}) : std::nullopt;

@@ -57,6 +57,12 @@ OpenedDevice open_device(int ordinal, const std::string& sysfs) {
   WW_GPU(hipGetDeviceProperties, &facts, ordinal);
   const std::string target = facts.gcnArchName;  // "gfx942:sramecc+:xnack-"
   const std::string arch = target.substr(0, target.find(':'));
+  if (std::string_view(" " WW_HIP_ARCHITECTURES " ").find(" " + arch + " ") == std::string_view::npos) {
+    throw Unsupported(
+        fmt::format("This build has no kernels for {} ({}), but only for {}. WARPWIRE_HIP_ARCHITECTURES can name "
+                    "gfx942, gfx950 and gfx1250.",
+                    facts.name, arch, WW_HIP_ARCHITECTURES));
+  }
   if (attribute_of(ordinal, hipDeviceAttributeVirtualMemoryManagementSupported) == 0) {
     throw Unsupported(fmt::format(
         "GPU {} ({}) cannot share its memory with other processes. Update the amdgpu driver, or use backend \"cpu\".",
@@ -76,6 +82,11 @@ OpenedDevice open_device(int ordinal, const std::string& sysfs) {
   memory.type = hipMemAllocationTypeUncached;
   memory.requestedHandleTypes = kByDescriptor;
   memory.location = {kOnDevice, ordinal};
+  if (std::size_t bytes = 0; driver().granularity(&bytes, &memory, kGranularity) != kSuccess) {
+    throw Unsupported(fmt::format("{} refuses uncached memory. It takes HIP 7.0.2 or later.", hip_runtime().file));
+  }
+  // The null stream takes a queue.
+  const int streams = std::max(integer_setting("GPU_MAX_HW_QUEUES").value_or(4) - 1, 1);
   const DeviceInfo info{.backend = "hip",
                         .name = facts.name,
                         .identity = identity_of(*node),
@@ -87,7 +98,7 @@ OpenedDevice open_device(int ordinal, const std::string& sysfs) {
                         .warp_size = facts.warpSize,
                         .granularity = 0,
                         .max_dynamic_shared = facts.sharedMemPerBlock,
-                        .max_concurrent_streams = std::max(integer_setting("GPU_MAX_HW_QUEUES").value_or(4), 1),
+                        .max_concurrent_streams = streams,
                         // A partition's number stands in the place of the PCI function.
                         .pci_address = node->pci_address.substr(0, node->pci_address.rfind('.')) + ".0",
                         .arch = arch,
@@ -98,12 +109,8 @@ OpenedDevice open_device(int ordinal, const std::string& sysfs) {
 }
 
 Module load_program(const DeviceInfo& device, const Program& program) {
+  // A device opens only if the build has its architecture.
   const auto image = std::ranges::find(program.hip_images, device.arch, &HipImage::arch);
-  if (image == program.hip_images.end()) {
-    throw Unsupported(fmt::format(
-        "This build has no kernels for {} ({}). WARPWIRE_HIP_ARCHITECTURES can name gfx942, gfx950 and gfx1250.",
-        device.name, device.arch));
-  }
   Module module = nullptr;
   WW_GPU(load_module, &module, image->code);
   return module;
@@ -130,6 +137,11 @@ DevicePointer allocate_on_stream(std::size_t bytes, NativeStream stream) {
 
 void queue_any_copy(void* to, const void* from, std::size_t bytes, NativeStream stream) {
   WW_GPU(hipMemcpyAsync, to, from, bytes, hipMemcpyDefault, stream);
+}
+
+// HIP takes mapped memory for this GPU's own, and by default copies that with a kernel.
+void queue_engine_copy(CopyEngine::Copy copy, NativeStream stream) {
+  WW_GPU(hipMemcpyAsync, copy.to, copy.from, copy.bytes, hipMemcpyDeviceToDeviceNoCU, stream);
 }
 
 bool queue_copies_at_once(std::span<const CopyEngine::Copy> /*copies*/, NativeStream /*stream*/) { return false; }

@@ -100,13 +100,9 @@ hipError_t hipMemGetAddressRange(hipDeviceptr_t* start, std::size_t* bytes, hipD
 
 hipError_t hipMemcpyAsync(void* to, const void* from, std::size_t bytes, hipMemcpyKind kind, hipStream_t stream) {
   return hip_call(__func__, [&] {
-    require(kind == hipMemcpyDefault, "the double knows only hipMemcpyDefault");
-    return enqueue_copy(to, from, bytes, stream, true);
+    require(kind == hipMemcpyDefault || kind == hipMemcpyDeviceToDeviceNoCU, "the double does not know this kind");
+    return enqueue_copy(to, from, bytes, stream, kind == hipMemcpyDefault);
   });
-}
-
-hipError_t hipMemcpyDtoDAsync(hipDeviceptr_t to, hipDeviceptr_t from, std::size_t bytes, hipStream_t stream) {
-  return hip_call(__func__, [&] { return enqueue_copy(to, from, bytes, stream, false); });
 }
 
 hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char value, std::size_t bytes, hipStream_t stream) {

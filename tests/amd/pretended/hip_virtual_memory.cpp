@@ -125,14 +125,8 @@ hipError_t hipMemImportFromShareableHandle(hipMemGenericAllocationHandle_t* hand
   });
 }
 
-hipError_t hipMemRetainAllocationHandle(hipMemGenericAllocationHandle_t* handle, void* address) {
-  return hip_call(__func__, [&] {
-    auto space = AddressSpace::lock();
-    const Region* region = space.find(number_of(address));
-    if (region == nullptr || region->origin != Origin::mem_map) return hipErrorInvalidValue;
-    *handle = Memories::add(std::static_pointer_cast<Physical>(region->backing));
-    return hipSuccess;
-  });
+hipError_t hipMemRetainAllocationHandle(hipMemGenericAllocationHandle_t* /*handle*/, void* /*address*/) {
+  return hip_call(__func__, [&] { require(false, "real runtimes can crash here"); });
 }
 
 hipError_t hipMemGetAllocationPropertiesFromHandle(hipMemAllocationProp* properties,
