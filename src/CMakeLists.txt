@@ -106,7 +106,7 @@ if(WARPWIRE_WITH_HIP)
   list(JOIN WARPWIRE_GFX " " architectures)
   target_compile_definitions(warpwire_hip PRIVATE WW_HIP_ARCHITECTURES="${architectures}")
   # HIP marks every result as one to check, and clean-up has no use for them.
-  target_compile_options(warpwire_hip PRIVATE -Wno-unused-result)
+  target_compile_options(warpwire_hip PRIVATE -Wno-unused-result -Wno-unused-value)
 endif()
 
 # For the project's own programs, which also use what is not public.
