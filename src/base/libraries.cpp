@@ -19,11 +19,12 @@ bool is_copy_of(const fs::path& file, std::string_view library) {
 
 }  // namespace
 
-fs::path own_library_folder() {
+fs::path file_of(const void* function) {
   Dl_info info{};
-  if (dladdr(reinterpret_cast<const void*>(&is_copy_of), &info) == 0) return {};
-  return resolved(fs::path(info.dli_fname).parent_path());
+  return dladdr(function, &info) != 0 ? info.dli_fname : "";
 }
+
+fs::path own_library_folder() { return resolved(file_of(reinterpret_cast<const void*>(&is_copy_of)).parent_path()); }
 
 fs::path library_file(void* handle) {
   link_map* entry = nullptr;

@@ -7,6 +7,9 @@
 
 namespace warpwire::detail {
 
+/// The library that holds a function, as the loader names it. Empty if there is none.
+std::filesystem::path file_of(const void* function);
+
 /// The folder that holds this library. In a wheel it is site-packages/warpwire/lib.
 std::filesystem::path own_library_folder();
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "base/libraries.hpp"
 #include "base/system.hpp"
 #include "warpwire/error.hpp"
 
@@ -16,11 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kName = "libucp.so.0";
-
-fs::path file_of(const void* function) {
-  Dl_info info{};
-  return dladdr(function, &info) != 0 ? info.dli_fname : "";
-}
 
 /// A process can hold only one UCX, whose parts find each other by name. So the first that exists is the only one
 /// tried.

@@ -1,8 +1,8 @@
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include "backend/gpu/gpu_backend.hpp"
 #include "backend/gpus.hpp"
+#include "base/libraries.hpp"
 
 namespace warpwire::detail::cuda {
 namespace {
@@ -63,9 +63,8 @@ std::unique_ptr<Backend> open_backend(const BackendChoice& choice) { return std:
 RuntimeInfo describe_runtime() {
   int version = 0;
   WW_GPU(cuDriverGetVersion, &version);
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(driver().init.function), &library);
-  return {library.dli_fname, fmt::format("{}.{}", version / 1000, version % 1000 / 10), Gpu::count()};
+  return {file_of(reinterpret_cast<const void*>(driver().init.function)),
+          fmt::format("{}.{}", version / 1000, version % 1000 / 10), Gpu::count()};
 }
 
 }  // namespace warpwire::detail::cuda
