@@ -34,6 +34,14 @@ struct ProcessRings {
   RingsByKey by_key;
 };
 
+void add_queues(const BackendChoice& choice, int own_node, RingsByKey& rings) {
+  const KfdTopology topology = KfdTopology::read(choice.sysfs);
+  const auto gpu = std::ranges::find(topology.gpus, own_node, &KfdGpu::node);
+  if (gpu == topology.gpus.end()) throw Unsupported(fmt::format("KFD node {} can no longer be read.", own_node));
+  for (auto& [key, ring] : rings)
+    ring.queue = std::make_unique<hsakmt::SdmaQueue>(topology, *gpu, key.to_node, key.index, choice.engine_ring_bytes);
+}
+
 /// In uncached memory, as kernels poll what the engine writes. A queue need not start at position 0.
 void add_counts(Backend& backend, RingsByKey& rings) {
   const Allocation allocation =
@@ -54,10 +62,7 @@ void add_counts(Backend& backend, RingsByKey& rings) {
 
 std::vector<EngineRing> rings_from(Backend& backend, const BackendChoice& choice,
                                    std::span<const std::string> destinations) {
-  const KfdTopology topology = KfdTopology::read(choice.sysfs);
   const int own_node = node_of(backend.device().identity);
-  const auto gpu = std::ranges::find(topology.gpus, own_node, &KfdGpu::node);
-  if (gpu == topology.gpus.end()) throw Unsupported(fmt::format("KFD node {} can no longer be read.", own_node));
   std::vector<RingKey> keys;
   for (const std::string& destination : destinations) {
     for (int index = 0; index < kRingsPerLink; ++index) keys.push_back({own_node, node_of(destination), index});
@@ -65,14 +70,15 @@ std::vector<EngineRing> rings_from(Backend& backend, const BackendChoice& choice
 
   auto& all = immortal<ProcessRings>();
   const std::lock_guard lock(all.mutex);
-  RingsByKey made;
+  RingsByKey missing;
   for (const RingKey& key : keys) {
-    if (all.by_key.contains(key) || made.contains(key)) continue;
-    made[key].queue =
-        std::make_unique<hsakmt::SdmaQueue>(topology, *gpu, key.to_node, key.index, choice.engine_ring_bytes);
+    if (!all.by_key.contains(key)) missing.try_emplace(key);
   }
-  if (!made.empty()) add_counts(backend, made);
-  all.by_key.merge(made);
+  if (!missing.empty()) {
+    add_queues(choice, own_node, missing);
+    add_counts(backend, missing);
+    all.by_key.merge(missing);
+  }
 
   std::vector<EngineRing> rings;
   for (const RingKey& key : keys) {
