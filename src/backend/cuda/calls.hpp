@@ -4,24 +4,27 @@
 #include <cuda.h>
 
 // The header renames some of these to the versions that it declares, here and wherever they are called.
-#define WW_VENDOR_CALLS(X)      \
-  X(cuDeviceGet)                \
-  X(cuDeviceGetAttribute)       \
-  X(cuDeviceGetName)            \
-  X(cuDeviceGetUuid)            \
-  X(cuDevicePrimaryCtxRetain)   \
-  X(cuDriverGetVersion)         \
-  X(cuFuncGetAttribute)         \
-  X(cuFuncLoad)                 \
-  X(cuFuncSetAttribute)         \
-  X(cuGetErrorName)             \
-  X(cuKernelGetFunction)        \
-  X(cuLaunchKernelEx)           \
-  X(cuMemAllocAsync)            \
-  X(cuMemcpyAsync)              \
-  X(cuMemcpyDtoDAsync)          \
-  X(cuModuleEnumerateFunctions) \
-  X(cuModuleGetFunctionCount)   \
+#define WW_VENDOR_CALLS(X)                  \
+  X(cuDeviceGet)                            \
+  X(cuDeviceGetAttribute)                   \
+  X(cuDeviceGetName)                        \
+  X(cuDeviceGetUuid)                        \
+  X(cuDevicePrimaryCtxRetain)               \
+  X(cuDriverGetVersion)                     \
+  X(cuFuncGetAttribute)                     \
+  X(cuFuncLoad)                             \
+  X(cuFuncSetAttribute)                     \
+  X(cuGetErrorName)                         \
+  X(cuKernelGetFunction)                    \
+  X(cuLaunchKernelEx)                       \
+  X(cuMemAllocAsync)                        \
+  X(cuMemGetAddressRange)                   \
+  X(cuMemGetAllocationPropertiesFromHandle) \
+  X(cuMemRetainAllocationHandle)            \
+  X(cuMemcpyAsync)                          \
+  X(cuMemcpyDtoDAsync)                      \
+  X(cuModuleEnumerateFunctions)             \
+  X(cuModuleGetFunctionCount)               \
   X(cuStreamBatchMemOp)
 
 // These are missing where the driver is older than the toolkit.

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "backend/gpu/gpu_backend.hpp"
+#include "backend/gpu/memory.hpp"
 #include "backend/gpus.hpp"
 #include "base/libraries.hpp"
 
@@ -10,6 +11,22 @@ namespace {
 class CudaBackend : public GpuBackend {
  public:
   explicit CudaBackend(const BackendChoice& choice) : GpuBackend(choice) {}
+
+  std::optional<ForeignAllocation> export_foreign(void* address) override {
+    const ContextScope scope(gpu().context());
+    PhysicalMemory memory;
+    if (driver().cuMemRetainAllocationHandle(&memory.value, address) != kSuccess) return std::nullopt;
+    MemoryProperties properties{};
+    WW_GPU(cuMemGetAllocationPropertiesFromHandle, &properties, memory.value);
+    if ((properties.requestedHandleTypes & kByDescriptor) == 0 || properties.location.type != kOnDevice ||
+        properties.location.id != gpu().shareable_memory().location.id) {
+      return std::nullopt;
+    }
+    DevicePointer base{};
+    std::size_t bytes = 0;
+    WW_GPU(cuMemGetAddressRange, &base, &bytes, device_pointer(address));
+    return ForeignAllocation{{memory.exported(), bytes}, host_form(base)};
+  }
 
   std::optional<KernelEntry> load(const Program& program, const char* kernel) override {
     const auto function = gpu().function(program, kernel);

@@ -23,10 +23,6 @@ void GpuBackend::clear_new(std::byte* mapped, std::size_t bytes) {
 
 std::unique_ptr<AddressRange> GpuBackend::reserve(std::size_t bytes) { return reserve_addresses(gpu_, bytes); }
 
-std::optional<ForeignAllocation> GpuBackend::export_foreign(void* address) {
-  return export_allocation_at(gpu_, address);
-}
-
 std::shared_ptr<std::byte> GpuBackend::allocate_private(std::size_t bytes, Stream stream) {
   const ContextScope scope(gpu_.context());
   return {host_form(allocate_on_stream(bytes, native(stream))), [&gpu = gpu_, own = stream_](std::byte* memory) {

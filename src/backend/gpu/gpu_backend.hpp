@@ -13,7 +13,6 @@ class GpuBackend : public Backend {
   Allocation allocate(std::size_t bytes) override;
   void clear_new(std::byte* mapped, std::size_t bytes) override;
   std::unique_ptr<AddressRange> reserve(std::size_t bytes) override;
-  std::optional<ForeignAllocation> export_foreign(void* address) override;
   std::shared_ptr<std::byte> allocate_private(std::size_t bytes, Stream stream) override;
   PinnedPage pinned_page() override { return gpu_.pinned_page(); }
   bool can_reach(const void* address) override;

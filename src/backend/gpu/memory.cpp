@@ -5,25 +5,6 @@
 namespace warpwire::detail::WW_VENDOR {
 namespace {
 
-/// One reference to physical memory. Descriptors and mappings hold their own.
-struct Handle {
-  Handle() = default;
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  ~Handle() {
-    if (value != MemoryHandle{}) driver().release_memory(value);
-  }
-
-  Descriptor exported() const {
-    int fd = -1;
-    WW_GPU(export_memory, &fd, value, kByDescriptor, 0);
-    fcntl(fd, F_SETFD, FD_CLOEXEC);
-    return Descriptor(fd);
-  }
-
-  MemoryHandle value{};
-};
-
 class GpuRange : public AddressRange {
  public:
   GpuRange(const Gpu& gpu, std::size_t bytes) : gpu_(gpu), bytes_(bytes) {
@@ -45,7 +26,7 @@ class GpuRange : public AddressRange {
   void map(std::size_t offset, int handle, std::size_t bytes) override {
     const ContextScope scope(gpu_.context());
     const auto lock = lock_mappings();
-    Handle memory;
+    PhysicalMemory memory;
     WW_GPU(import_memory, &memory.value, shareable_handle(handle), kByDescriptor);
     map_handle(offset, memory, bytes);
   }
@@ -54,11 +35,11 @@ class GpuRange : public AddressRange {
     if (!allocation.origin) return AddressRange::map_own(offset, allocation);
     const ContextScope scope(gpu_.context());
     const auto lock = lock_mappings();
-    map_handle(offset, *static_cast<const Handle*>(allocation.origin.get()), allocation.bytes);
+    map_handle(offset, *static_cast<const PhysicalMemory*>(allocation.origin.get()), allocation.bytes);
   }
 
  private:
-  void map_handle(std::size_t offset, const Handle& memory, std::size_t bytes) {
+  void map_handle(std::size_t offset, const PhysicalMemory& memory, std::size_t bytes) {
     WW_GPU(map, device_pointer(base_ + offset), bytes, 0, memory.value, 0);
     mapped_.emplace_back(offset, bytes);
     // This is the call that fails when the memory's GPU has no link to ours.
@@ -74,10 +55,21 @@ class GpuRange : public AddressRange {
 
 }  // namespace
 
+PhysicalMemory::~PhysicalMemory() {
+  if (value != MemoryHandle{}) driver().release_memory(value);
+}
+
+Descriptor PhysicalMemory::exported() const {
+  int fd = -1;
+  WW_GPU(export_memory, &fd, value, kByDescriptor, 0);
+  fcntl(fd, F_SETFD, FD_CLOEXEC);
+  return Descriptor(fd);
+}
+
 Allocation allocate_shareable(const Gpu& gpu, std::size_t bytes) {
   const ContextScope scope(gpu.context());
   const auto lock = lock_mappings();
-  const auto memory = std::make_shared<Handle>();
+  const auto memory = std::make_shared<PhysicalMemory>();
   WW_GPU(create_memory, &memory->value, bytes, &gpu.shareable_memory(), 0);
   // ROCm does not let a network card reach memory that was imported, even by its owner.
   return {memory->exported(), bytes, WW_PICK(nullptr, memory)};
@@ -85,22 +77,6 @@ Allocation allocate_shareable(const Gpu& gpu, std::size_t bytes) {
 
 std::unique_ptr<AddressRange> reserve_addresses(const Gpu& gpu, std::size_t bytes) {
   return std::make_unique<GpuRange>(gpu, bytes);
-}
-
-std::optional<ForeignAllocation> export_allocation_at(const Gpu& gpu, void* address) {
-  const ContextScope scope(gpu.context());
-  Handle memory;
-  if (driver().retain_memory_at(&memory.value, address) != kSuccess) return std::nullopt;
-  MemoryProperties properties{};
-  WW_GPU(memory_properties, &properties, memory.value);
-  if ((properties.requestedHandleTypes & kByDescriptor) == 0 || properties.location.type != kOnDevice ||
-      properties.location.id != gpu.shareable_memory().location.id) {
-    return std::nullopt;
-  }
-  DevicePointer base{};
-  std::size_t bytes = 0;
-  WW_GPU(range_of, &base, &bytes, device_pointer(address));
-  return ForeignAllocation{{memory.exported(), bytes}, host_form(base)};
 }
 
 }  // namespace warpwire::detail::WW_VENDOR

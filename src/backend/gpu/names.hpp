@@ -55,9 +55,6 @@ namespace warpwire::detail::WW_VENDOR {
   X(release_memory,          cuMemRelease,                           hipMemRelease) \
   X(export_memory,           cuMemExportToShareableHandle,           hipMemExportToShareableHandle) \
   X(import_memory,           cuMemImportFromShareableHandle,         hipMemImportFromShareableHandle) \
-  X(retain_memory_at,        cuMemRetainAllocationHandle,            hipMemRetainAllocationHandle) \
-  X(memory_properties,       cuMemGetAllocationPropertiesFromHandle, hipMemGetAllocationPropertiesFromHandle) \
-  X(range_of,                cuMemGetAddressRange,                   hipMemGetAddressRange) \
   X(reserve_addresses,       cuMemAddressReserve,                    hipMemAddressReserve) \
   X(free_addresses,          cuMemAddressFree,                       hipMemAddressFree) \
   X(map,                     cuMemMap,                               hipMemMap) \

@@ -87,17 +87,6 @@ hipError_t hipPointerGetAttribute(void* value, hipPointer_attribute attribute, h
   });
 }
 
-hipError_t hipMemGetAddressRange(hipDeviceptr_t* start, std::size_t* bytes, hipDeviceptr_t address) {
-  return hip_call(__func__, [&] {
-    auto space = AddressSpace::lock();
-    const Region* region = space.find(number_of(address));
-    if (region == nullptr) return hipErrorNotFound;
-    *start = pointer_to(region->start);
-    *bytes = region->bytes;
-    return hipSuccess;
-  });
-}
-
 hipError_t hipMemcpyAsync(void* to, const void* from, std::size_t bytes, hipMemcpyKind kind, hipStream_t stream) {
   return hip_call(__func__, [&] {
     require(kind == hipMemcpyDefault || kind == hipMemcpyDeviceToDeviceNoCU, "the double does not know this kind");

@@ -125,21 +125,6 @@ hipError_t hipMemImportFromShareableHandle(hipMemGenericAllocationHandle_t* hand
   });
 }
 
-hipError_t hipMemRetainAllocationHandle(hipMemGenericAllocationHandle_t* /*handle*/, void* /*address*/) {
-  return hip_call(__func__, [&] { require(false, "real runtimes can crash here"); });
-}
-
-hipError_t hipMemGetAllocationPropertiesFromHandle(hipMemAllocationProp* properties,
-                                                   hipMemGenericAllocationHandle_t handle) {
-  return hip_call(__func__, [&] {
-    const auto ordinal = std::ranges::find(visible_gpus(), Memories::get(handle)->gpu) - visible_gpus().begin();
-    *properties = {};
-    properties->type = hipMemAllocationTypeUncached;
-    properties->requestedHandleType = hipMemHandleTypePosixFileDescriptor;
-    properties->location = {hipMemLocationTypeDevice, static_cast<int>(ordinal)};
-  });
-}
-
 hipError_t hipMemAddressReserve(void** start, std::size_t bytes, std::size_t alignment, void* /*hint*/,
                                 unsigned long long /*flags*/) {
   return hip_call(__func__, [&] {
