@@ -142,7 +142,11 @@ KfdTopology KfdTopology::read(const std::string& sysfs) {
     }
     const int place = topology.readable_nodes++;
     const auto location = node.get<std::uint16_t>("location_id");
-    if (simds.value_or(0) == 0 || !location) continue;
+    if (simds.value_or(0) == 0) continue;
+    if (!location) {
+      topology.unreadable_nodes.push_back(number);
+      continue;
+    }
     KfdGpu& gpu = topology.gpus.emplace_back(read_kfd_gpu(folder, node, *location));
     gpu.node = number;
     gpu.place = place;

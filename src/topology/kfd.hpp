@@ -40,7 +40,7 @@ struct KfdTopology {
 
   std::vector<KfdGpu> gpus;
   int readable_nodes = 0;
-  std::vector<int> unreadable_nodes;
+  std::vector<int> unreadable_nodes;  ///< Also GPUs that have no address, though `readable_nodes` counts those.
 };
 
 struct EngineChoice {

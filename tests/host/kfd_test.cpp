@@ -198,13 +198,13 @@ TEST_F(Kfd, MissingUnreadableAndMalformedNodesArePassedOver) {
   EXPECT_EQ(std::tuple(last.node, last.place, last.hive, last.general_engines), std::tuple(10, 3, 0U, 0));
   EXPECT_EQ(last.pci_address + " " + last.arch, "10000:ab:1f.0 gfx1250");
   EXPECT_EQ(topology.readable_nodes, 4);
-  EXPECT_EQ(topology.unreadable_nodes, (std::vector{3, 4, 5}));
+  EXPECT_EQ(topology.unreadable_nodes, (std::vector{3, 4, 5, 9}));
   EXPECT_EQ(topology.at("0000:22:00.0"), nullptr);
 
   examine();
   ASSERT_EQ(report["gpus"][0]["links"].size(), 1);
   EXPECT_EQ(report["gpus"][0]["links"][0]["to"], 1);
-  EXPECT_TRUE(says(finding("hidden_nodes"), {"3, 4, 5"}));
+  EXPECT_TRUE(says(finding("hidden_nodes"), {"3, 4, 5, 9"}));
   EXPECT_TRUE(KfdTopology::read(root / "nowhere").gpus.empty());
 }
 
