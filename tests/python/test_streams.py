@@ -1,5 +1,7 @@
 """Calls are ordered on the stream that the caller's library is using."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -76,6 +78,30 @@ def replay_graphs(comm):
 
 def test_graphs_captured_from_the_first_call_equal_eager_calls(ranks):
     ranks(2, replay_graphs)
+
+
+def collect_garbage_during_capture(comm):
+    import torch
+
+    x, ids = send(comm, "torch", X), send(comm, "torch", IDS)
+    moe = ww.MoeExchange(comm, **SHAPE)
+    with comm.split(0) as earlier:
+        cycle = [ww.MoeExchange(each, **SHAPE).dispatch(x, ids).tokens for each in (earlier, comm)]
+        cycle.append(cycle)
+        earlier.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        del cycle, earlier
+        assert gc.collect() > 0
+        got = moe.dispatch(x, ids)
+        out = moe.combine(got.tokens, got)
+    graph.replay()
+    comm.synchronize()
+    np.testing.assert_array_equal(fetch(out), 2 * X)
+
+
+def test_exchanges_that_are_collected_during_a_capture_do_not_spoil_it(ranks):
+    ranks(2, collect_garbage_during_capture)
 
 
 def test_thread_ranks_each_get_a_stream_of_their_own(backend):

@@ -120,6 +120,28 @@ TEST(Windows, CreationDuringCaptureIsRefusedPlainlyAndSparesTheCapture) {
   });
 }
 
+// Python's collector runs when it likes.
+TEST(Windows, DroppingOneDuringCaptureSparesTheCapture) {
+  on_ranks(2, [](Communicator& comm) {
+    Kernels kernels(comm);
+    const Window window = comm.allocate(8);
+    Window of_this_one = comm.allocate(8);
+    Communicator earlier = comm.split(0, 0);
+    Window of_a_closed_one = earlier.allocate(8);
+    earlier.close();
+    const auto stream = backend_of(comm).create_stream();
+    comm.barrier();
+    const detail::Graph graph = backend_of(comm).capture(*stream, [&] {
+      of_this_one.close();
+      of_a_closed_one.close();
+      kernels.fill(window.view().data(), 8, 3, *stream);
+    });
+    graph(*stream);
+    comm.synchronize(*stream);
+    EXPECT_TRUE(same(download<std::uint8_t>(comm, window.view().data(), 8), Bytes(8, 3)));
+  });
+}
+
 TEST(Windows, APutAfterAHostBarrierSurvivesAFillQueuedBeforeIt) {
   for (const bool own_stream : {true, false}) {
     on_ranks(2, [&](Communicator& comm) {
