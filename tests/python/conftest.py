@@ -19,6 +19,7 @@ KINDS = {"cpu": ["numpy", "torch", "dlpack"], "cuda": ["torch", "cupy", "dlpack"
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=list(KINDS), default="cpu")
+    parser.addoption("--rank-timeout", type=float, default=90.0, help="seconds that a rank waits for a peer")
 
 
 def pytest_configure(config):
@@ -48,10 +49,10 @@ def backend(request):
 
 
 @pytest.fixture(scope="session")
-def ranks(backend, tmp_path_factory):
+def ranks(backend, tmp_path_factory, pytestconfig):
     # What torch compiled for an earlier version of the ops would hide a fault in this one.
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("inductor"))
-    with RankPool(backend) as pool:
+    with RankPool(backend, pytestconfig.option.rank_timeout) as pool:
         yield pool
 
 

@@ -1,5 +1,6 @@
 """Ways to run a test's ranks."""
 
+import faulthandler
 import multiprocessing
 import os
 import re
@@ -19,7 +20,12 @@ ROOT = Path(__file__).resolve().parents[2]
 def _run_rank(fn, unique_id, rank, size, backend, timeout, args):
     with warnings.catch_warnings(), ww.Communicator(unique_id, rank, size, backend=backend, timeout=timeout) as comm:
         warnings.filterwarnings("error", ".* requires grad, but")
-        return fn(comm, *args)
+        # A timeout names the rank that was late, and this shows where it was.
+        faulthandler.dump_traceback_later(0.75 * timeout)
+        try:
+            return fn(comm, *args)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
 
 class RankPool(ExitStack):
@@ -27,22 +33,24 @@ class RankPool(ExitStack):
 
     MOST = 4
 
-    def __init__(self, backend):
+    def __init__(self, backend, timeout):
         super().__init__()
-        self.backend = backend
+        self.backend, self.timeout = backend, timeout
         context = multiprocessing.get_context("spawn")
         self.workers = [self.enter_context(ProcessPoolExecutor(1, context)) for _ in range(self.MOST)]
 
-    def __call__(self, size, fn, *args, timeout=90.0):
-        unique_id = ww.unique_id()
+    def __call__(self, size, fn, *args, timeout=None):
+        unique_id, timeout = ww.unique_id(), timeout or self.timeout
         futures = [
             self.workers[rank].submit(_run_rank, fn, unique_id, rank, size, self.backend, timeout, args)
             for rank in range(size)
         ]
         wait(futures)
-        errors = [future.exception() for future in futures if future.exception()]
+        errors = {rank: future.exception() for rank, future in enumerate(futures) if future.exception()}
+        for rank, error in errors.items():
+            print(f"rank {rank}: {error!r}", file=sys.stderr)
         if errors:
-            raise min(errors, key=lambda error: isinstance(error, ww.PeerError))
+            raise min(errors.values(), key=lambda error: isinstance(error, ww.PeerError))
         return [future.result() for future in futures]
 
 
