@@ -70,7 +70,7 @@ TEST(Collective, ArraysLargerThanTheStagingGoInStepsInPlaceOrNot) {
 }
 
 TEST(Collective, AnArrayInAWindowIsNotCopied) {
-  WW_SKIP_ACROSS_NODES("There it is.");
+  WW_SKIP_ACROSS_NODES("Between nodes, arrays are staged.");
   on_ranks(2, [](Communicator& comm) {
     const detail::WindowMemory& workspace = detail::state_of(comm)->collectives().workspace();
     const auto bytes_written = [&] {
@@ -185,7 +185,7 @@ TEST(Collective, AGraphOutlivesTheWindowThatItsArrayWasRegisteredIn) {
 }
 
 TEST(Collective, AWordFromBillionsOfCallsAgoIsNotTakenForANewOne) {
-  WW_SKIP_ACROSS_NODES("No word is pushed there.");
+  WW_SKIP_ACROSS_NODES("Between nodes, no word is pushed.");
   on_ranks(
       2,
       [](Communicator& comm) {

@@ -139,7 +139,7 @@ TEST(MoeHalves, HalvesOutOfTurnAreRefused) {
 }
 
 TEST(MoeCounters, CountEachTokenOnceForARankAndShowTheSlowOne) {
-  WW_SKIP_ACROSS_NODES("See MoeNodes.");
+  WW_SKIP_ACROSS_NODES("MoeNodes tests the counters between nodes.");
   for (const Layout layout : {Layout::tokens, Layout::experts}) {
     const MoeOptions options{.num_experts = 9,
                              .top_k = 5,

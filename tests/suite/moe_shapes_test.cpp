@@ -145,7 +145,7 @@ TEST(MoeShapes, AnyBoundOnBlocksGivesTheSameBits) {
 }
 
 TEST(MoeShapes, TheStandardShapeTakesAtMost24MiB) {
-  WW_SKIP_ACROSS_NODES("The staging comes on top.");
+  WW_SKIP_ACROSS_NODES("Between nodes, staging takes more.");
   const MoeOptions options{
       .num_experts = 256, .top_k = 8, .hidden = 7168, .max_tokens = 128, .dtype = Dtype::fp8_e4m3, .scale_bytes = 224};
   const std::size_t needed = MoeExchange::bytes_needed(8, options);
