@@ -28,9 +28,10 @@ struct VisibleGpus {
   std::vector<int> gpus;
 };
 
-}  // namespace
-
+/// By ordinal.
 const std::vector<int>& visible_gpus() { return detail::immortal<VisibleGpus>().gpus; }
+
+}  // namespace
 
 int gpu_of(int ordinal) {
   require(ordinal >= 0 && ordinal < std::ssize(visible_gpus()), "device {} of {}", ordinal, visible_gpus().size());

@@ -35,8 +35,6 @@ hipError_t hip_call(const char* name, const Body& body) {
   }
 }
 
-/// By ordinal.
-const std::vector<int>& visible_gpus();
 int gpu_of(int ordinal);
 int current_gpu();
 int hip_minor();
