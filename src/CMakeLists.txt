@@ -106,6 +106,7 @@ function(add_gpu_backend vendor)
   string(TOUPPER ${vendor} macro)
   add_library(warpwire_${vendor} OBJECT
     backend/gpu/copy_engine.cpp
+    backend/gpu/host_copier.cpp
     backend/gpu/driver.cpp
     backend/gpu/gpu.cpp
     backend/gpu/gpu_backend.cpp

@@ -132,6 +132,14 @@ class CopyEngine {
   virtual bool done() noexcept = 0;
 };
 
+/// Copies between the host's memory and the device's, and waits for that but for no kernel. One thread at a time uses it.
+class HostCopier {
+ public:
+  virtual ~HostCopier() = default;
+  virtual void read(std::byte* to, const std::byte* device, std::size_t bytes) = 0;
+  virtual void write(std::byte* device, const std::byte* from, std::size_t bytes) = 0;
+};
+
 /// Queues the captured work on a stream again.
 using Graph = std::function<void(Stream)>;
 
@@ -170,6 +178,8 @@ class Backend {
   virtual void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) = 0;
   /// `destination` is a device's hardware identity. Any thread may call it.
   virtual std::unique_ptr<CopyEngine> open_copy_engine(const std::string& destination) = 0;
+  /// Null if the host can use the device's memory itself. The call may wait for running kernels.
+  virtual std::unique_ptr<HostCopier> open_host_copier() { return nullptr; }
   /// kRingsPerLink for each of these identities, if kernels can drive the copy engines themselves. Else none.
   virtual std::vector<EngineRing> open_engine_rings(std::span<const std::string> /*destinations*/) { return {}; }
   /// For a thread of the library's own, on which another library may call the device's driver.

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backend/backend.hpp"
 #include "net/cards.hpp"
 
 namespace warpwire::detail {
@@ -89,6 +90,7 @@ struct TransportChoice {
   std::optional<int> traffic_class;
   int peers;
   std::byte* scratch = nullptr;  ///< 16 bytes of that memory, for the transport's own use.
+  std::function<std::unique_ptr<HostCopier>()> open_copier = [] { return nullptr; };  ///< For that memory.
 };
 
 using TransportFactory = std::function<std::unique_ptr<Transport>(const TransportChoice&)>;

@@ -36,13 +36,13 @@ class Client::Orders : public Endpoint {
   }
 
   void put(const Transfer& transfer) override {
-    add(Order::Kind::put, transfer.local, transfer.remote_region, transfer.remote, transfer.bytes);
+    add(Order::Kind::put, transfer.local, client_.copier_, transfer.remote_region, transfer.remote, transfer.bytes);
   }
   void get(const Transfer& transfer) override {
-    add(Order::Kind::get, transfer.local, transfer.remote_region, transfer.remote, transfer.bytes);
+    add(Order::Kind::get, transfer.local, client_.copier_, transfer.remote_region, transfer.remote, transfer.bytes);
   }
   void store(const void* value, const RemoteRegion& region, std::uint64_t remote, std::size_t bytes) override {
-    add(Order::Kind::put, static_cast<std::byte*>(const_cast<void*>(value)), region, remote, bytes);
+    add(Order::Kind::put, static_cast<std::byte*>(const_cast<void*>(value)), nullptr, region, remote, bytes);
   }
 
   void fence() override {}
@@ -52,16 +52,22 @@ class Client::Orders : public Endpoint {
   bool flush_has_ended() override { return answered_ >= flush_ends_at_ && works(); }
 
   std::optional<std::string> trouble() const override {
-    return refused_ ? "it refused a transfer, whose memory is not exposed there" : wire_.trouble();
+    return trouble_ ? trouble_ : wire_.trouble();
   }
 
   void take(const Answer& answer, std::span<std::byte> data) {
     if (!works() || sent_ == 0) return;
     const Piece& piece = pieces_.front();
     const bool is_get = piece.order.kind == Order::Kind::get;
-    refused_ = answer.refused != 0 || answer.number != answered_ || data.size() != (is_get ? piece.order.bytes : 0);
-    if (refused_) return;
-    std::ranges::copy(data, piece.local);
+    if (answer.refused != 0 || answer.number != answered_ || data.size() != (is_get ? piece.order.bytes : 0)) {
+      trouble_ = "it refused a transfer, whose memory is not exposed there or could not be copied";
+      return;
+    }
+    if (piece.copier == nullptr) {
+      std::ranges::copy(data, piece.local);
+    } else if (is_get && !succeeds([&] { piece.copier->write(piece.local, data.data(), data.size()); })) {
+      return;
+    }
     bytes_under_way_ -= piece.order.bytes;
     pieces_.pop_front();
     --sent_;
@@ -73,11 +79,31 @@ class Client::Orders : public Endpoint {
   struct Piece {
     Order order;
     std::byte* local;
+    HostCopier* copier;  ///< For `local`, unless that is host memory.
+    std::unique_ptr<std::byte[]> staged{};  ///< What it has read of a put.
   };
 
-  bool works() const { return !refused_ && wire_.works(); }
+  bool works() const { return !trouble_ && wire_.works(); }
 
-  void add(Order::Kind kind, std::byte* local, const RemoteRegion& region, std::uint64_t remote, std::size_t bytes) {
+  template <class Copy>
+  bool succeeds(Copy copy) {
+    try {
+      copy();
+    } catch (const Error& error) {
+      trouble_ = error.what();
+    }
+    return !trouble_;
+  }
+
+  /// A put's bytes in host memory.
+  std::byte* stage(Piece& piece) {
+    if (piece.copier == nullptr) return piece.local;
+    piece.staged = std::make_unique_for_overwrite<std::byte[]>(piece.order.bytes);
+    succeeds([&] { piece.copier->read(piece.staged.get(), piece.local, piece.order.bytes); });
+    return piece.staged.get();
+  }
+
+  void add(Order::Kind kind, std::byte* local, HostCopier* copier, const RemoteRegion& region, std::uint64_t remote, std::size_t bytes) {
     for (std::size_t at = 0; at < bytes; at += kPieceBytes) {
       const Order order{.endpoint = name_,
                         .number = answered_ + pieces_.size(),
@@ -85,7 +111,7 @@ class Client::Orders : public Endpoint {
                         .address = remote + at,
                         .bytes = static_cast<std::uint32_t>(std::min(kPieceBytes, bytes - at)),
                         .kind = kind};
-      pieces_.push_back({order, local + at});
+      pieces_.push_back({order, local + at, copier});
     }
     send_more();
   }
@@ -94,10 +120,13 @@ class Client::Orders : public Endpoint {
     RequestParameters parameters = wire_.tracked(RequestParameters::kFlags | RequestParameters::kMemoryType);
     parameters.flags = RequestParameters::kSendEagerly | RequestParameters::kSendForReply;
     while (works() && sent_ < pieces_.size() && bytes_under_way_ < kMostBytesUnderWay) {
-      const auto& [order, local] = pieces_[sent_++];
+      Piece& piece = pieces_[sent_++];
+      const Order& order = piece.order;
+      const bool is_put = order.kind == Order::Kind::put;
+      const std::byte* data = is_put ? stage(piece) : nullptr;
+      if (!works()) return;
       bytes_under_way_ += order.bytes;
-      wire_.track(library().ucp_am_send_nbx(wire_.handle(), Order::kId, &order, sizeof order, local,
-                                            order.kind == Order::Kind::put ? order.bytes : 0, &parameters));
+      wire_.track(library().ucp_am_send_nbx(wire_.handle(), Order::kId, &order, sizeof order, data, is_put ? order.bytes : 0, &parameters));
     }
   }
 
@@ -108,11 +137,11 @@ class Client::Orders : public Endpoint {
   std::size_t bytes_under_way_ = 0;
   std::uint64_t answered_ = 0;
   std::uint64_t flush_ends_at_ = 0;
-  bool refused_ = false;
+  std::optional<std::string> trouble_;
   Wire wire_;  // Last, as it refers to the pieces.
 };
 
-Client::Client(Handle worker) : worker_(worker) { on_message<Answer, &Client::take>(worker, *this); }
+Client::Client(Handle worker, HostCopier* copier) : worker_(worker), copier_(copier) { on_message<Answer, &Client::take>(worker, *this); }
 
 std::unique_ptr<Endpoint> Client::connect(std::string_view address) { return std::make_unique<Orders>(*this, address); }
 

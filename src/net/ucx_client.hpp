@@ -13,7 +13,8 @@ namespace warpwire::detail::ucx {
 /// Makes one worker's endpoints, and hands each its answers. It must outlive the worker.
 class Client {
  public:
-  explicit Client(Handle worker);
+  /// `copier` is null for host memory.
+  explicit Client(Handle worker, HostCopier* copier = nullptr);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
 
@@ -25,6 +26,7 @@ class Client {
   void take(const Answer& answer, std::span<std::byte> data, Handle sender);
 
   Handle worker_;
+  HostCopier* copier_;
   std::map<std::uint64_t, Orders*> endpoints_;
 };
 

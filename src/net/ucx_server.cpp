@@ -1,9 +1,12 @@
 #include "net/ucx_server.hpp"
 
+#include <fmt/format.h>
+
 #include <atomic>
 #include <cstring>
 #include <mutex>
 
+#include "base/log.hpp"
 #include "bootstrap/wire.hpp"
 
 namespace warpwire::detail::ucx {
@@ -69,7 +72,7 @@ std::unique_ptr<Region> Directory::expose(std::span<std::byte> memory) {
   return std::make_unique<Entry>(shared_from_this(), memory);
 }
 
-bool Directory::carry_out(const Order& order, void* buffer) {
+bool Directory::carry_out(const Order& order, std::byte* buffer, HostCopier* copier) {
   const std::shared_lock lock(mutex_);
   const auto found = regions_.find(order.region);
   if (found == regions_.end()) return false;
@@ -77,7 +80,14 @@ bool Directory::carry_out(const Order& order, void* buffer) {
   const std::uint64_t offset = order.address - reinterpret_cast<std::uintptr_t>(region.data());
   if (offset > region.size() || order.bytes > region.size() - offset) return false;
   std::byte* const at = region.data() + offset;
-  if (order.kind == Order::Kind::get) {
+  if (copier != nullptr) {
+    try {
+      order.kind == Order::Kind::get ? copier->read(buffer, at, order.bytes) : copier->write(at, buffer, order.bytes);
+    } catch (const Error& error) {
+      log_info(fmt::format("A peer's transfer is refused: {}", error.what()));
+      return false;
+    }
+  } else if (order.kind == Order::Kind::get) {
     std::memcpy(buffer, at, order.bytes);
   } else if (!store_whole<std::uint64_t>(at, buffer, order.bytes) &&
              !store_whole<std::uint32_t>(at, buffer, order.bytes)) {
@@ -86,7 +96,7 @@ bool Directory::carry_out(const Order& order, void* buffer) {
   return true;
 }
 
-Server::Server(Handle worker, std::shared_ptr<Directory> directory) : directory_(std::move(directory)) {
+Server::Server(Handle worker, std::shared_ptr<Directory> directory, HostCopier* copier) : directory_(std::move(directory)), copier_(copier) {
   on_message<Order, &Server::take>(worker, *this);
 }
 
@@ -99,7 +109,7 @@ void Server::take(const Order& order, std::span<std::byte> data, Handle sender) 
   if (order.number == turn && order.bytes != 0 && order.bytes <= kPieceBytes &&
       data.size() == (is_get ? 0 : order.bytes)) {
     if (is_get) reply->data.resize(order.bytes);
-    if (directory_->carry_out(order, is_get ? reply->data.data() : data.data())) {
+    if (directory_->carry_out(order, is_get ? reply->data.data() : data.data(), copier_)) {
       reply->answer.refused = 0;
       ++turn;
     }

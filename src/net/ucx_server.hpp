@@ -11,12 +11,12 @@
 
 namespace warpwire::detail::ucx {
 
-/// The host memory that orders may reach. Any thread may use it.
+/// The memory that orders may reach. Any thread may use it.
 class Directory : public std::enable_shared_from_this<Directory> {
  public:
   std::unique_ptr<Region> expose(std::span<std::byte> memory);
-  /// Copies between the order's range and `buffer`. False if that range is not exposed.
-  bool carry_out(const Order& order, void* buffer);
+  /// Copies between the order's range and `buffer`. False if that range is not exposed, or the copier fails.
+  bool carry_out(const Order& order, std::byte* buffer, HostCopier* copier);
 
  private:
   class Entry;
@@ -29,7 +29,8 @@ class Directory : public std::enable_shared_from_this<Directory> {
 /// Carries out the orders that reach one worker, which it must outlive.
 class Server {
  public:
-  Server(Handle worker, std::shared_ptr<Directory> directory);
+  /// `copier` is null for host memory.
+  Server(Handle worker, std::shared_ptr<Directory> directory, HostCopier* copier = nullptr);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
 
@@ -37,6 +38,7 @@ class Server {
   void take(const Order& order, std::span<std::byte> data, Handle sender);
 
   std::shared_ptr<Directory> directory_;
+  HostCopier* copier_;
   std::map<std::uint64_t, std::uint64_t> carried_out_;  ///< By endpoint.
 };
 

@@ -14,11 +14,11 @@ namespace warpwire::detail {
 namespace ucx {
 namespace {
 
-/// What UCX has for a backend's memory.
+/// What UCX has for a backend's memory on an RDMA card.
 struct MemoryKind {
   static MemoryKind of(const std::string& backend) {
     if (backend == "cuda")
-      return {MemoryType::cuda, ",cuda_copy", "Install conda-forge's `ucx`, or `pip install libucx-cu13`"};
+      return {MemoryType::cuda, ",cuda_copy", "Install conda-forge's `ucx`"};
     if (backend == "hip") return {MemoryType::rocm, ",rocm_copy", "Build UCX with `./configure --with-rocm=/opt/rocm`"};
     return {MemoryType::host, "", ""};
   }
@@ -31,15 +31,16 @@ struct MemoryKind {
 class UcxWorker : public Worker {
  public:
   /// With a directory, its transfers are messages.
-  UcxWorker(Handle context, const std::shared_ptr<Directory>& directory) {
+  UcxWorker(Handle context, const std::shared_ptr<Directory>& directory, std::unique_ptr<HostCopier> copier)
+      : copier_(std::move(copier)) {
     const WorkerParameters parameters{};
     Handle worker = nullptr;
     WW_UCX(ucp_worker_create, context, &parameters, &worker);
     worker_.reset(worker);
     WW_UCX(ucp_worker_get_efd, worker, &events_);
     if (!directory) return;
-    server_.emplace(worker, directory);
-    client_.emplace(worker);
+    server_.emplace(worker, directory, copier_.get());
+    client_.emplace(worker, copier_.get());
   }
 
   std::string address() const override {
@@ -63,6 +64,7 @@ class UcxWorker : public Worker {
 
  private:
   const Library& ucx_ = library();
+  std::unique_ptr<HostCopier> copier_;
   std::optional<Server> server_;
   std::optional<Client> client_;
   std::unique_ptr<void, void (*)(Handle)> worker_{nullptr, ucx_.ucp_worker_destroy};
@@ -82,9 +84,8 @@ class Settings {
     set("FENCE_MODE", "ep_based");
     // It would turn a put into a rendezvous, which that fence is not known to order.
     set("RMA_PPLN_ENABLE", "n");
-    const std::string for_gpus = MemoryKind::of(choice.backend).transports;
     if (!card.rdma) {
-      set("TLS", "tcp" + for_gpus);
+      set("TLS", "tcp");
       // Or a firewall that drops packets would hold the proxy, and so `close`, for minutes.
       suggest("TCP_CONN_NB", "y");
       suggest("TCP_TX_SEG_SIZE", "256k");
@@ -93,7 +94,7 @@ class Settings {
       suggest("TCP_BRIDGE_ENABLE", "y");
       return;
     }
-    suggest("TLS", "ib" + for_gpus);
+    suggest("TLS", std::string("ib") + MemoryKind::of(choice.backend).transports);
     if (choice.service_level) set("IB_SL", std::to_string(*choice.service_level));
     if (choice.traffic_class) set("IB_TRAFFIC_CLASS", std::to_string(*choice.traffic_class));
   }
@@ -115,10 +116,10 @@ class Settings {
 class UcxTransport : public Transport {
  public:
   UcxTransport(const TransportChoice& choice, const Card& card)
-      : card_(card.name), scratch_(choice.scratch), memory_type_(MemoryKind::of(choice.backend).type) {
+      : card_(card.name), scratch_(choice.scratch), open_copier_(choice.open_copier), memory_type_(MemoryKind::of(choice.backend).type) {
     const Settings settings(choice, card);
     ContextParameters parameters{.endpoints = static_cast<std::size_t>(choice.peers)};
-    if (!card.rdma && memory_type_ == MemoryType::host) {
+    if (!card.rdma) {
       directory_ = std::make_shared<Directory>();
       parameters.features = ContextParameters::kMessages | ContextParameters::kWakeup;
     }
@@ -131,12 +132,12 @@ class UcxTransport : public Transport {
           library().file, card_, library().ucs_status_string(status)));
     }
     context_ = {context, library().ucp_cleanup};
-    require_memory_of(choice.backend);
+    if (card.rdma) require_memory_of(choice.backend);
     log_info(fmt::format("The network path uses {}, through {}.", card_, library().file));
   }
 
   std::unique_ptr<Worker> create_worker() override {
-    auto worker = std::make_unique<UcxWorker>(context_.get(), directory_);
+    auto worker = std::make_unique<UcxWorker>(context_.get(), directory_, directory_ ? open_copier_() : nullptr);
     if (memory_type_ != MemoryType::host) put_to_itself(*worker);
     return worker;
   }
@@ -164,7 +165,7 @@ class UcxTransport : public Transport {
                     library().file, backend, MemoryKind::of(backend).how_to_get));
   }
 
-  /// A worker makes a stream for its first copy, and that can wait for a kernel which is waiting for the copy.
+  /// What UCX and the driver set up for a worker's first copy can wait for a kernel which is waiting for the copy.
   void put_to_itself(Worker& worker) {
     constexpr double kSeconds = 20;
     const auto region = expose(scratch_, 16);
@@ -181,6 +182,7 @@ class UcxTransport : public Transport {
 
   std::string card_;
   std::byte* scratch_;
+  std::function<std::unique_ptr<HostCopier>()> open_copier_;
   MemoryType memory_type_;
   std::shared_ptr<void> context_;
   std::shared_ptr<Directory> directory_;

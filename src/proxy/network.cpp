@@ -82,7 +82,8 @@ void Network::start() {
                                setup.options.network.service_level,
                                setup.options.network.traffic_class,
                                2 * comm_.handle().spread.inlets(),
-                               comm_.control().local() + ControlLayout::kScratch};
+                               comm_.control().local() + ControlLayout::kScratch,
+ [&backend = comm_.backend()] { return backend.open_host_copier(); }};
   transport_ = setup.open_transport ? setup.open_transport(choice) : open_ucx(choice);
   std::vector<std::unique_ptr<Worker>> workers(shares_.size());
   for (auto& worker : workers) worker = transport_->create_worker();

@@ -15,7 +15,6 @@ class Recovery {
   std::vector<int> run(std::span<const Stream> streams) {
     try {
       comm_.await_kernels("recover", streams);
-      let_posts_land();
       workspaces_.emplace(comm_);
     } catch (...) {
       survivors_.resign();
@@ -34,11 +33,6 @@ class Recovery {
       if (rank != newcomer_) start.voters.insert(rank);
     }
     return start;
-  }
-
-  /// Over TCP, UCX can abort a GPU rank that gets a put whose sender has closed. Those to a stopped rank never land.
-  void let_posts_land() const {
-    Deadline(std::min(comm_.mesh().timeout() / 4, 0.25)).await([&] { return comm_.idle(); });
   }
 
   void attempt() {

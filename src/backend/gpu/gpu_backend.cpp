@@ -1,6 +1,7 @@
 #include "backend/gpu/gpu_backend.hpp"
 
 #include "backend/gpu/copy_engine.hpp"
+#include "backend/gpu/host_copier.hpp"
 #include "backend/gpu/memory.hpp"
 
 namespace warpwire::detail::WW_VENDOR {
@@ -64,6 +65,8 @@ void GpuBackend::queue_copy(std::byte* to, const std::byte* from, std::size_t by
 std::unique_ptr<CopyEngine> GpuBackend::open_copy_engine(const std::string& destination) {
   return WW_VENDOR::open_copy_engine(gpu_, destination);
 }
+
+std::unique_ptr<HostCopier> GpuBackend::open_host_copier() { return WW_VENDOR::open_host_copier(gpu_); }
 
 // Another thread may be capturing a graph, in the mode that forbids this one some calls.
 // NOLINTNEXTLINE(bugprone-exception-escape): the driver has loaded.

@@ -25,6 +25,7 @@ class GpuBackend : public Backend {
   void upload(std::byte* to, std::span<const std::byte> from) override;
   void queue_copy(std::byte* to, const std::byte* from, std::size_t bytes, Stream stream) override;
   std::unique_ptr<CopyEngine> open_copy_engine(const std::string& destination) override;
+  std::unique_ptr<HostCopier> open_host_copier() override;
   void prepare_thread() noexcept override;
   void synchronize(Stream stream) override;
   void synchronize_device() override;
