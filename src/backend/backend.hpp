@@ -132,7 +132,8 @@ class CopyEngine {
   virtual bool done() noexcept = 0;
 };
 
-/// Copies between the host's memory and the device's, and waits for that but for no kernel. One thread at a time uses it.
+/// Copies between the host's memory and the device's, and waits for that but for no kernel. One thread at a time uses
+/// it.
 class HostCopier {
  public:
   virtual ~HostCopier() = default;

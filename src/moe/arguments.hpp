@@ -26,6 +26,16 @@ struct Cut {
   std::uint32_t piece_size;  ///< In bytes, or in values where the row is being quantised or summed from that.
 };
 
+/// How the parts of all rows, counted through, fall to warps. Block b starts at part b * spacing, and its first `warps`
+/// take one each. They then go on in steps, while they are within `reach` of that start.
+struct Deal {
+  int spacing;
+  int warps;
+  int step_rows;
+  int step_parts;
+  int reach;
+};
+
 /// Which halves of a call a kernel runs.
 struct Halves {
   bool send;
@@ -36,6 +46,9 @@ struct DispatchArguments {
   Site site;
   Halves halves;
   Cut cut;
+  Deal deal;
+  /// If not 0, each block counts the tokens of so many experts as it plans, and announces its own rows.
+  int tallied;
   Cut local_cut;                ///< For the receiver's own copies.
   std::uint32_t staging_bytes;  ///< For each warp.
   int tokens;
@@ -72,6 +85,7 @@ struct CombineArguments {
   Site site;
   Halves halves;
   Cut cut;
+  Deal deal;
   std::uint32_t staging_bytes;
   int tokens;
   const std::byte* y;

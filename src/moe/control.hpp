@@ -12,6 +12,10 @@ namespace warpwire::detail::moe {
 inline constexpr int kMaxBuffers = 4;
 /// Rows are counted by bin: the destination rank in layout "tokens", and else the expert.
 inline constexpr int kMaxBins = 1536;
+/// So many blocks of a dispatch may each announce their own rows.
+inline constexpr int kMaxSpeakers = 32;
+/// A CPU's one thread looks at their mailboxes one by one.
+WW_HOST_DEVICE constexpr int most_speakers(int warp_size) { return warp_size == 1 ? 4 : kMaxSpeakers; }
 
 /// Hands out offsets one after another, each on a cache line of its own.
 class Carver {
@@ -63,7 +67,7 @@ struct ControlOffsets {
     Carver carver;
     state = carver.take(sizeof(State));
     terms = carver.take(ranks * kTerms * sizeof(std::uint64_t));
-    rows_sent = carver.take(ranks * sizeof(std::uint64_t));
+    rows_sent = carver.take(ranks * kMaxSpeakers * sizeof(std::uint64_t));
     results_ready = carver.take(ranks * sizeof(std::uint64_t));
     results_read = carver.take(ranks * sizeof(std::uint64_t));
     counts = carver.take(ranks * kMaxBins * sizeof(std::uint64_t));
@@ -76,7 +80,7 @@ struct ControlOffsets {
 
   std::size_t state = 0;
   std::size_t terms = 0;          ///< [source][kTerms]
-  std::size_t rows_sent = 0;      ///< The source's rows of this dispatch have all arrived.
+  std::size_t rows_sent = 0;      ///< [source][kMaxSpeakers], or across nodes [source]: its rows have arrived.
   std::size_t results_ready = 0;  ///< The source's results may be read.
   std::size_t results_read = 0;   ///< The source has finished reading this rank's results.
   std::size_t counts = 0;         ///< [source][kMaxBins]

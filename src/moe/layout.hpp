@@ -19,7 +19,19 @@ inline constexpr int kMaxChunks = 12;
 
 /// Tokens are planned a tile at a time, in a bitmap of so many words, so that any batch fits in shared memory.
 inline constexpr int kPlanWords = 2560;
-inline constexpr int kMaxTileTokens = 1024;
+inline constexpr int kMaxTileTokens = 8192;
+/// In layout "tokens", a block's plan may have bins for so many experts beside those for the ranks.
+inline constexpr int kMaxTallied = 512;
+
+/// Divides by multiplying, which a GPU does many times sooner. The dividend times the divisor must be below 2^31.
+struct Divisor {
+  static constexpr Divisor of(int divisor) { return {((1U << 31) + divisor - 1) / divisor}; }
+  WW_HOST_DEVICE constexpr int into(int dividend) const {
+    return static_cast<int>(std::uint64_t{inverse} * static_cast<std::uint32_t>(dividend) >> 31);
+  }
+
+  std::uint32_t inverse;
+};
 
 struct Shape {
   WW_HOST_DEVICE constexpr bool by_expert() const { return layout != Layout::tokens; }
@@ -39,9 +51,8 @@ struct Shape {
   int bins;     ///< The experts, or the ranks of a node.
   int fan_out;  ///< The routes of a token: the most ranks that it can reach, or one for each slot.
   int tile_tokens;
-  /// slot * per_slot >> kPerSlotBits is slot / top_k, for the slots of a tile.
-  std::uint32_t per_slot;
-  static constexpr int kPerSlotBits = 21;
+  Divisor top_k_divisor;
+  Divisor ranks_divisor;
   int alignment;
   int capacity;
   int rows;              ///< Of the arrays.
@@ -65,7 +76,7 @@ struct Shape {
   std::size_t staging_bytes;  ///< For what crosses the network. See relay_layout.hpp.
 };
 
-static_assert(kMaxTileTokens * kMaxTopK * kMaxTopK <= 1 << Shape::kPerSlotBits, "Shape::per_slot would round wrongly");
+static_assert(kMaxTileTokens * kMaxTopK * kMaxTopK < 1U << 31, "Shape::top_k_divisor would round wrongly");
 
 /// Where a token's copy lies. A rank of -1 is no place. Across nodes, `row` counts only its source's rows in its bin.
 struct alignas(8) Route {

@@ -18,6 +18,8 @@ constexpr std::size_t kMostSharedBytes = 32 * kCombineStagingBytes + (16 << 10);
 
 constexpr std::size_t kFewestWarps = 8;
 constexpr std::size_t kLoneBlockBytes = 64 << 10;
+// Up to so much traffic for each, blocks that announce their own rows end a dispatch sooner than more blocks would.
+constexpr std::size_t kSpeakerBytes = 96 << 10;
 constexpr std::size_t kBytesPerWarp = 8 << 10;
 
 struct Thresholds {
@@ -136,7 +138,11 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
                   arranges ? token_traffic * (arguments.max_tokens - arguments.tokens) : 0};
   if (arranges && shape_.zero_unused)
     traffic.known_bytes += row_bytes * arguments.capacity * (shape_.padded() ? shape_.most_experts : 1);
-  const int blocks = blocks_for(traffic);
+  int blocks = blocks_for(traffic);
+  const int speakers = most_speakers(warp_size_);
+  if (!on_cpu() && !shape_.by_expert() && traffic.known_bytes + traffic.possible_bytes <= speakers * kSpeakerBytes)
+    blocks = std::min(blocks, speakers);
+  arguments.tallied = blocks <= speakers ? experts_to_tally(arguments.tokens, blocks) : 0;
   const bool bulk = wants_bulk(dispatch_, traffic, blocks);
   arguments.staging_bytes = bulk && !on_cpu() ? kDispatchStagingBytes : 0;
 
@@ -166,7 +172,19 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
       (shape_.scale_bytes != 0 && shape_.column_bytes == 0 ? 1 : 0) + (shape_.extra_bytes != 0 ? 1 : 0);
   const std::size_t parts =
       arguments.halves.send ? static_cast<std::size_t>(arguments.tokens) * arguments.cut.parts : 0;
-  return launch_of(bulk ? *dispatch_.bulk : dispatch_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  const Launch launch =
+      launch_of(bulk ? *dispatch_.bulk : dispatch_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  // A block plans each tile in which it has parts once more.
+  arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, arguments.tokens <= shape_.tile_tokens);
+  return launch;
+}
+
+// For each block, or 0 if their bins would not fit in one tile.
+int Scheduler::experts_to_tally(int tokens, int blocks) const {
+  const int each = divide_up(shape_.experts, blocks);
+  const bool fits =
+      each <= kMaxTallied && tokens <= shape_.tile_tokens && divide_up(tokens, 32) * (shape_.bins + each) <= kPlanWords;
+  return fits && !shape_.by_expert() ? each : 0;
 }
 
 Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
@@ -191,7 +209,10 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
       cut_rows(packed ? shape_.hidden : shape_.result_bytes, blocks * warps_ / std::max(arguments.tokens, 1),
                std::max(packed ? 128 : 64, 16 * warp_size_), arguments.tokens);
   const std::size_t parts = arguments.halves.receive ? tokens * arguments.cut.parts : 0;
-  return launch_of(bulk ? *combine_.bulk : combine_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  const Launch launch =
+      launch_of(bulk ? *combine_.bulk : combine_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, true);
+  return launch;
 }
 
 // An idle block costs a GPU little, and a CPU much.
@@ -212,6 +233,16 @@ Cut Scheduler::cut_rows(std::uint32_t row_size, int pieces_wanted, std::uint32_t
   const std::uint32_t piece_size = round_up(divide_up(row_size, wanted), unit);
   const auto pieces = static_cast<int>(divide_up(row_size, piece_size));
   return {pieces, pieces, piece_size};
+}
+
+// A GPU's memory is fastest when all blocks work in one neighbourhood, and a CPU's when each thread has a long run.
+Deal Scheduler::deal(const Cut& cut, int rows, const LaunchShape& shape, bool may_interleave) const {
+  const int parts = std::max(1, rows * cut.parts);
+  const int share = divide_up(parts, shape.blocks);
+  if (on_cpu() || !may_interleave) return {share, shape.warps, shape.warps / cut.parts, shape.warps % cut.parts, share};
+  const int warps = divide_up(share, divide_up(share, shape.warps));
+  const int step = warps * shape.blocks;
+  return {warps, warps, step / cut.parts, step % cut.parts, parts};
 }
 
 // A small block starts and syncs sooner.

@@ -19,7 +19,7 @@ class Scheduler {
   /// Loads the kernels. WARPWIRE_ROW_PATH may force one kind.
   Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, int max_blocks);
 
-  // These fill in the arguments' cuts and staging.
+  // These fill in the arguments' cuts, deals and staging.
   void queue(DispatchArguments& arguments, Stream stream) const;
   /// `stages` says that `y` is first brought into the buffer.
   void queue(CombineArguments& arguments, bool stages, Stream stream) const;
@@ -57,6 +57,8 @@ class Scheduler {
   int blocks_for(Traffic traffic) const;
   bool wants_bulk(const Kernels& kernels, Traffic traffic, int blocks) const;
   Cut cut_rows(std::uint32_t row_size, int pieces_wanted, std::uint32_t unit, int rows) const;
+  int experts_to_tally(int tokens, int blocks) const;
+  Deal deal(const Cut& cut, int rows, const LaunchShape& shape, bool may_interleave) const;
   Launch launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts,
                    std::uint32_t staging_bytes) const;
 

@@ -148,7 +148,8 @@ Shape shape_of(std::span<const int> node_sizes, const MoeOptions& options) {
   shape.bins = shape.by_expert() ? shape.experts : shape.spread.largest_node;
   shape.fan_out = shape.by_expert() || shape.spans_nodes() ? shape.top_k : std::min(shape.top_k, ranks);
   shape.tile_tokens = std::min(kMaxTileTokens, kPlanWords / shape.bins * 32);
-  shape.per_slot = divide_up(1U << Shape::kPerSlotBits, static_cast<unsigned>(shape.top_k));
+  shape.top_k_divisor = Divisor::of(shape.top_k);
+  shape.ranks_divisor = Divisor::of(ranks);
   shape.alignment = options.alignment;
   shape.most_experts_yet = check_expert_ranks("MoeExchange", ranks_of_experts(ranks, options), shape.experts, ranks);
   shape.most_experts = shape.padded() ? shape.most_experts_yet : shape.experts;

@@ -51,9 +51,7 @@ class Client::Orders : public Endpoint {
   void begin_flush() override { flush_ends_at_ = answered_ + pieces_.size(); }
   bool flush_has_ended() override { return answered_ >= flush_ends_at_ && works(); }
 
-  std::optional<std::string> trouble() const override {
-    return trouble_ ? trouble_ : wire_.trouble();
-  }
+  std::optional<std::string> trouble() const override { return trouble_ ? trouble_ : wire_.trouble(); }
 
   void take(const Answer& answer, std::span<std::byte> data) {
     if (!works() || sent_ == 0) return;
@@ -79,7 +77,7 @@ class Client::Orders : public Endpoint {
   struct Piece {
     Order order;
     std::byte* local;
-    HostCopier* copier;  ///< For `local`, unless that is host memory.
+    HostCopier* copier;                     ///< For `local`, unless that is host memory.
     std::unique_ptr<std::byte[]> staged{};  ///< What it has read of a put.
   };
 
@@ -103,7 +101,8 @@ class Client::Orders : public Endpoint {
     return piece.staged.get();
   }
 
-  void add(Order::Kind kind, std::byte* local, HostCopier* copier, const RemoteRegion& region, std::uint64_t remote, std::size_t bytes) {
+  void add(Order::Kind kind, std::byte* local, HostCopier* copier, const RemoteRegion& region, std::uint64_t remote,
+           std::size_t bytes) {
     for (std::size_t at = 0; at < bytes; at += kPieceBytes) {
       const Order order{.endpoint = name_,
                         .number = answered_ + pieces_.size(),
@@ -126,7 +125,8 @@ class Client::Orders : public Endpoint {
       const std::byte* data = is_put ? stage(piece) : nullptr;
       if (!works()) return;
       bytes_under_way_ += order.bytes;
-      wire_.track(library().ucp_am_send_nbx(wire_.handle(), Order::kId, &order, sizeof order, data, is_put ? order.bytes : 0, &parameters));
+      wire_.track(library().ucp_am_send_nbx(wire_.handle(), Order::kId, &order, sizeof order, data,
+                                            is_put ? order.bytes : 0, &parameters));
     }
   }
 
@@ -141,7 +141,9 @@ class Client::Orders : public Endpoint {
   Wire wire_;  // Last, as it refers to the pieces.
 };
 
-Client::Client(Handle worker, HostCopier* copier) : worker_(worker), copier_(copier) { on_message<Answer, &Client::take>(worker, *this); }
+Client::Client(Handle worker, HostCopier* copier) : worker_(worker), copier_(copier) {
+  on_message<Answer, &Client::take>(worker, *this);
+}
 
 std::unique_ptr<Endpoint> Client::connect(std::string_view address) { return std::make_unique<Orders>(*this, address); }
 

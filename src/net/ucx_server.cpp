@@ -96,7 +96,8 @@ bool Directory::carry_out(const Order& order, std::byte* buffer, HostCopier* cop
   return true;
 }
 
-Server::Server(Handle worker, std::shared_ptr<Directory> directory, HostCopier* copier) : directory_(std::move(directory)), copier_(copier) {
+Server::Server(Handle worker, std::shared_ptr<Directory> directory, HostCopier* copier)
+    : directory_(std::move(directory)), copier_(copier) {
   on_message<Order, &Server::take>(worker, *this);
 }
 

@@ -17,8 +17,7 @@ namespace {
 /// What UCX has for a backend's memory on an RDMA card.
 struct MemoryKind {
   static MemoryKind of(const std::string& backend) {
-    if (backend == "cuda")
-      return {MemoryType::cuda, ",cuda_copy", "Install conda-forge's `ucx`"};
+    if (backend == "cuda") return {MemoryType::cuda, ",cuda_copy", "Install conda-forge's `ucx`"};
     if (backend == "hip") return {MemoryType::rocm, ",rocm_copy", "Build UCX with `./configure --with-rocm=/opt/rocm`"};
     return {MemoryType::host, "", ""};
   }
@@ -116,7 +115,10 @@ class Settings {
 class UcxTransport : public Transport {
  public:
   UcxTransport(const TransportChoice& choice, const Card& card)
-      : card_(card.name), scratch_(choice.scratch), open_copier_(choice.open_copier), memory_type_(MemoryKind::of(choice.backend).type) {
+      : card_(card.name),
+        scratch_(choice.scratch),
+        open_copier_(choice.open_copier),
+        memory_type_(MemoryKind::of(choice.backend).type) {
     const Settings settings(choice, card);
     ContextParameters parameters{.endpoints = static_cast<std::size_t>(choice.peers)};
     if (!card.rdma) {

@@ -83,7 +83,7 @@ void Network::start() {
                                setup.options.network.traffic_class,
                                2 * comm_.handle().spread.inlets(),
                                comm_.control().local() + ControlLayout::kScratch,
- [&backend = comm_.backend()] { return backend.open_host_copier(); }};
+                               [&backend = comm_.backend()] { return backend.open_host_copier(); }};
   transport_ = setup.open_transport ? setup.open_transport(choice) : open_ucx(choice);
   std::vector<std::unique_ptr<Worker>> workers(shares_.size());
   for (auto& worker : workers) worker = transport_->create_worker();

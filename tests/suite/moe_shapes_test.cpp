@@ -66,8 +66,8 @@ TEST(MoeShapes, CallersRowsNeedOnlyTheAlignmentOfTheirElements) {
 
 TEST(MoeShapes, BatchesOfSeveralTilesKeepTheirOrder) {
   for (const int blocks : {1, 5}) {
-    check_rounds({.num_experts = 8, .top_k = 2, .hidden = 8, .max_tokens = 2500, .blocks = blocks},
-                 {{2500, 1025}, {7, 1024}});
+    check_rounds({.num_experts = 8, .top_k = 2, .hidden = 8, .max_tokens = 17000, .blocks = blocks},
+                 {{17000, 8193}, {7, 8192}});
   }
 }
 

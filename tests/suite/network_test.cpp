@@ -220,8 +220,7 @@ TEST(Network, UcxGetsAFenceBetweenAPutAndItsSignal) {
     if (comm.rank() == 0) over_tcp = detail::state_of(comm)->network().medium().starts_with("TCP");
   });
   watched = real;
-  if (over_tcp)
-    GTEST_SKIP() << "Transfers cross TCP as messages. `make test-network` runs it over RDMA.";
+  if (over_tcp) GTEST_SKIP() << "Transfers cross TCP as messages. `make test-network` runs it over RDMA.";
   // On a GPU each rank begins with a put to itself.
   EXPECT_EQ(calls, std::string(under_test().has_gpu_backend() ? "put 8, put 8, " : "") + "put 40, fence, put 8, ");
 }

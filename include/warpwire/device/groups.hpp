@@ -16,6 +16,22 @@ struct Thread {
   WW_DEVICE int size() const { return 1; }
   WW_DEVICE void sync() const {}
   WW_DEVICE bool all(bool value) const { return value; }
+
+  /// `Block::depart` by one thread of each block, for what came before the block's last sync, while the others go on.
+  /// True in the last.
+  WW_DEVICE bool depart(std::uint64_t* counter) const {
+    // Releases this block's accesses to, and acquires those of, the same addition in the other blocks.
+    return is_last(counter, target::fetch_add_acq_rel<Scope::device>(counter, std::uint64_t{1}));
+  }
+
+ private:
+  friend struct Block;
+
+  WW_DEVICE static bool is_last(std::uint64_t* counter, std::uint64_t before) {
+    const bool last = before + 1 == static_cast<std::uint64_t>(target::grid_blocks());
+    if (last) *counter = 0;
+    return last;
+  }
 };
 
 /// For a channel's calls: the lanes of a warp call together, but each for itself, with arguments and a result of its
@@ -90,6 +106,15 @@ struct Block {
     if (rank() == 0) *counter = 0;
     return {true, all(total < kOneFailure)};
   }
+
+  /// `depart` where the last block need know only that the others have finished reading. It covers the loads whose
+  /// values have been stored or branched on, and perhaps nothing else.
+  WW_DEVICE bool depart_from_reads(std::uint64_t* counter) const {
+    if constexpr (!target::kUsedLoadsAreDone) return depart(counter).last;
+    sync();
+    return !all(rank() != 0 ||
+                !Thread::is_last(counter, target::fetch_add_relaxed<Scope::device>(counter, std::uint64_t{1})));
+  }
 };
 
 /// Shares [0, count) out among a group's threads. An index always falls to the same thread.
@@ -113,6 +138,8 @@ using target::let_next_kernel_start;
 
 /// Whether a kernel starts with a fence after all that earlier kernels on its stream did.
 using target::kKernelsAreFenced;
+/// Whether a load has ended once its value has been stored or branched on, so that after a sync no write can reach it.
+using target::kUsedLoadsAreDone;
 
 using target::now_ns;
 using target::popcount;

@@ -57,8 +57,9 @@ class Combine {
       mover_.finish();
     }
     State& state = workspace_.state();
-    if (!block_.depart(&state.blocks_finished).last) return;
-    if (halves.receive) workspace_.post_to_all<kSpans>(workspace_.control.results_read, epoch_);
+    if (!(kSpans ? block_.depart(&state.blocks_finished).last : block_.depart_from_reads(&state.blocks_finished)))
+      return;
+    if (halves.receive) release_results();
     if (block_.rank() + 1 != block_.size()) return;
     if (halves.receive) state.combine_epoch = epoch_;
     state.pending = halves.receive ? 0 : arguments_.serial;
@@ -122,6 +123,14 @@ class Combine {
     if (departure.last && departure.all_ok)
       workspace_.post_to_all<kSpans>(workspace_.control.results_ready, epoch_, tag());
     return free;
+  }
+
+  /// The post speaks only of loads that `depart_from_reads` has covered.
+  WW_DEVICE void release_results() const {
+    workspace_.for_each_local<kSpans>([&](int peer) {
+      auto* mailbox = workspace_.at<Mailbox>(peer, workspace_.control.results_read, workspace_.comm.rank());
+      kUsedLoadsAreDone && !kSpans ? mailbox->post_alone(epoch_) : mailbox->post(epoch_);
+    });
   }
 
   /// Of what the last combines showed in these bytes.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "moe/device/combine.hpp"
+#include "moe/device/prefetch.hpp"
 #include "warpwire/device/quantize.hpp"
 
 namespace warpwire::detail::moe {
@@ -29,7 +30,10 @@ class RowSums {
   static constexpr bool kSpans = false;
 
   WW_DEVICE RowSums(const CombineArguments& arguments, SumLists& lists)
-      : arguments_(arguments), workspace_(arguments.site), lists_(lists) {}
+      : arguments_(arguments),
+        workspace_(arguments.site),
+        lists_(lists),
+        turns_(arguments.cut, arguments.deal, arguments.tokens) {}
 
   WW_DEVICE bool stages() const { return kPacked || arguments_.y != workspace_.mine<std::byte>(shown()); }
 
@@ -57,18 +61,13 @@ class RowSums {
     });
   }
 
-  WW_DEVICE void prepare() {
-    const Span pieces = Span::share_of(arguments_.tokens * arguments_.cut.pieces);
-    piece_ = pieces.begin + Warp{}.index();
-    end_ = pieces.end;
-    list_terms();
-  }
+  WW_DEVICE void prepare() { list_terms(); }
 
   template <RowPath kPath>
   WW_DEVICE void gather(RowMover<kPath>& mover) {
     const Warp warp;
     WW_NO_UNROLL
-    while (piece_ < end_) {
+    while (turns_.has_one()) {
       const auto [token, start] = place();
       const std::uint32_t size = lesser(arguments_.cut.piece_size, row_size() - start);
       prefetch_next_terms();
@@ -81,7 +80,7 @@ class RowSums {
         mover.template sum<T>(rows(), count, out, size, factors);
       }
       warp.sync();
-      piece_ += warp.count();
+      turns_.next();
       list_terms();
     }
   }
@@ -101,18 +100,16 @@ class RowSums {
   WW_DEVICE const std::byte** rows() const { return lists_.rows[Warp{}.index()]; }
   WW_DEVICE float* weights() const { return lists_.weights[Warp{}.index()]; }
 
-  WW_DEVICE Place place() const {
-    const int token = piece_ / arguments_.cut.pieces;
-    return {token, (piece_ - token * arguments_.cut.pieces) * arguments_.cut.piece_size};
-  }
+  WW_DEVICE Place place() const { return {turns_.row(), turns_.part() * arguments_.cut.piece_size}; }
   WW_DEVICE std::size_t offset_of(int token, std::uint32_t start) const {
     return static_cast<std::size_t>(token) * shape().result_bytes + (kPacked ? 0 : start);
   }
 
   WW_DEVICE void prefetch_next_terms() const {
-    const int next = piece_ + Warp{}.count();
-    if (next >= end_ || Warp{}.rank() != 0) return;
-    const int token = next / arguments_.cut.pieces;
+    Turns later = turns_;
+    later.next();
+    if (!later.has_one() || Warp{}.rank() != 0) return;
+    const int token = later.row();
     prefetch(reinterpret_cast<const std::byte*>(routes_of(arguments_, token)));
     if (arguments_.weights != nullptr)
       prefetch(reinterpret_cast<const std::byte*>(arguments_.weights + token * shape().top_k));
@@ -120,7 +117,7 @@ class RowSums {
 
   /// A row that several slots share counts once in a plain sum, and once for each in a weighted one.
   WW_DEVICE void list_terms() {
-    if (piece_ >= end_) return;
+    if (!turns_.has_one()) return;
     const Warp warp;
     const Place piece = place();
     const bool weighted = arguments_.weights != nullptr;
@@ -152,8 +149,7 @@ class RowSums {
   const CombineArguments& arguments_;
   const Workspace workspace_;
   SumLists& lists_;
-  int piece_ = 0;
-  int end_ = 0;
+  Turns turns_;
   int routes_ = 0;  ///< Among the listed terms.
 };
 
@@ -208,13 +204,14 @@ template <class T, RowPath kPath, bool kPacked>
 WW_DEVICE void combine_rows(const CombineArguments& arguments) {
   WW_SHARED SumLists lists;
   const Shape& shape = arguments.site.shape;
-  Workspace(arguments.site).prefetch_states();
+  prefetch_states(arguments.site);
   prefetch_start(arguments.routing, sizeof(RoutingHeader));
   prefetch_start(routes_of(arguments, 0), sizeof(Route) * arguments.tokens * shape.fan_out);
   if (arguments.weights != nullptr) prefetch_start(arguments.weights, sizeof(float) * arguments.tokens * shape.top_k);
   if (arguments.kept_count != 0) prefetch_start(arguments.kept[0].from, arguments.kept[0].bytes);
+  const RowSums<T, kPacked> sums(arguments, lists);
   await_previous_kernel();
-  Combine<RowSums<T, kPacked>, kPath>(arguments, {arguments, lists}).run();
+  Combine<RowSums<T, kPacked>, kPath>(arguments, sums).run();
 }
 
 WW_DEVICE void combine_slots(const CombineArguments& arguments) {

@@ -15,19 +15,21 @@ class Counts {
                    Totals& totals, Operation operation)
       : workspace_(workspace), plan_(plan), totals_(totals), capacity_(arguments.capacity), operation_(operation) {}
 
+  /// A sync must follow.
+  WW_DEVICE void prepare() const {
+    for_each(Block{}, kByExpert ? 0 : shape().ranks, [&](int rank) { totals_.need[rank] = 0; });
+  }
+
   /// A count is its own message, and orders nothing. Now and then all mailboxes get one, since one that lay unused for
   /// 2^31 epochs would seem to be from the future.
   WW_DEVICE void post() const {
     const Warp warp;
     const int bins = epoch() % (1U << 30) == 0 ? kMaxBins : shape().bins;
-    const int strips = (bins + kWarpSize - 1) / kWarpSize;
     WW_NO_UNROLL
-    for (int strip = warp.index(); strip < strips * shape().ranks; strip += warp.count()) {
-      const int peer = strip / strips;
-      if (!workspace_.takes_part(peer)) continue;
-      const int bin = (strip - peer * strips) * kWarpSize + warp.rank();
+    for (int peer = warp.index(); peer < shape().ranks; peer += warp.count()) {
       auto* row = workspace_.at<Mailbox>(peer, workspace_.control.counts, workspace_.comm.rank() * kMaxBins);
-      if (bin < bins) row[bin].post_alone(epoch(), bin < shape().bins ? plan_.rows[bin] : 0);
+      for_each(warp, workspace_.takes_part(peer) ? bins : 0,
+               [&](int bin) { row[bin].post_alone(epoch(), bin < shape().bins ? plan_.rows[bin] : 0); });
     }
   }
 
@@ -39,11 +41,9 @@ class Counts {
       WW_NO_UNROLL
       for (int rank = warp.index(); rank < shape().ranks; rank += warp.count()) lay_out_experts(rank, ok);
     } else {
-      for_each(Block{}, shape().ranks, [&](int rank) {
-        const Sum sum = sum_of(rank, ok);
-        plan_.first_row[rank] += sum.before;
-        totals_.need[rank] = sum.rows;
-        if (rank == workspace_.comm.rank()) totals_.count = totals_.extent = totals_.end = static_cast<int>(sum.rows);
+      for_each(Block{}, shape().ranks * shape().ranks, [&](int i) {
+        const int source = shape().ranks_divisor.into(i);
+        if (ok && workspace_.takes_part(source)) ok = add_count(source, i - source * shape().ranks);
       });
     }
     return ok;
@@ -67,6 +67,15 @@ class Counts {
 
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
   WW_DEVICE std::uint64_t epoch() const { return operation_.call; }
+
+  WW_DEVICE bool add_count(int source, int rank) const {
+    const Post post =
+        workspace_.await_alone(*workspace_.mine<Mailbox>(workspace_.control.counts, source * kMaxBins + rank), source,
+                               epoch(), operation_, false);
+    shared_add(&totals_.need[rank], post.message);
+    if (source < workspace_.comm.rank()) shared_add(&plan_.first_row[rank], post.message);
+    return post.arrived;
+  }
 
   /// Looking at several sources at once saves a trip for each, so the wait for one comes only after some such looks.
   WW_DEVICE Sum sum_of(int bin, bool& ok) const {
@@ -107,7 +116,6 @@ class Counts {
         [&](int expert, Group group, Sum sum) {
           plan_.first_row[expert] += group.first_row + sum.before;
           plan_.gap[expert] = group.first_row - group.rows_before;
-          plan_.rank[expert] = static_cast<std::uint8_t>(rank);
           return ok && Block{}.index() == 0;
         });
   }

@@ -18,33 +18,47 @@ WW_DEVICE void write_slot(const Workspace& workspace, int rank, int id_bytes, st
   *workspace.at<float>(rank, workspace.arrays.weights, slot) = weight;
 }
 
-/// Layout "tokens": the ids, weights and source go straight into the receivers' arrays, and the experts are tallied.
-WW_DEVICE void describe_to_ranks(const DispatchArguments& arguments, const Workspace& workspace, const PeerTerms& peers,
-                                 int token, const Route* routes, int route_count) {
+/// Adds a token to the table's tally, once for each of its experts.
+WW_DEVICE void tally_experts(const DispatchArguments& arguments, int token) {
+  const Ids ids{arguments.ids, arguments.id_bytes};
+  const int first = token * arguments.site.shape.top_k;
+  for_each(Warp{}, arguments.site.shape.top_k, [&](int slot) {
+    const std::int64_t expert = ids[first + slot];
+    bool counts = expert >= 0;
+    for (int earlier = 0; earlier < slot; ++earlier) counts &= ids[first + earlier] != expert;
+    if (counts) device_add(arguments.site.table.tally + expert, 1U);
+  });
+}
+
+/// Layout "tokens": the ids, weights and source go straight into the receivers' arrays.
+WW_DEVICE void describe_to_ranks(const DispatchArguments& arguments, const Workspace& workspace,
+                                 const Plan<false>& plan, const PeerTerms& peers, int token, const Route* routes,
+                                 int route_count) {
   const Warp warp;
   const Shape& shape = workspace.shape;
   const std::size_t record = workspace.arrays.routing;
   const RoutingOffsets kept(shape, arguments.tokens);
-  const Ids ids{arguments.ids, arguments.id_bytes};
-  for_each(warp, shape.top_k, [&](int slot) {
+  // Several lanes have each slot, and share its routes out.
+  const int copies = kWarpSize < shape.top_k ? 1 : shape.top_k_divisor.into(kWarpSize);
+  for_each(warp, copies * shape.top_k, [&](int lane) {
+    const int copy = shape.top_k_divisor.into(lane);
+    const int slot = lane - copy * shape.top_k;
     const int index = token * shape.top_k + slot;
-    const auto expert = static_cast<int>(ids[index]);
+    const auto expert = static_cast<int>(Ids{arguments.ids, arguments.id_bytes}[index]);
     const float weight = arguments.weights != nullptr ? arguments.weights[index] : 0;
-    const Placement place = expert < 0 ? Placement{-1, 0} : workspace.table.placements[expert];
-    bool counts = expert >= 0;
-    for (int earlier = index - slot; earlier < index; ++earlier) counts &= ids[earlier] != expert;
-    if (counts) device_add(workspace.table.tally + expert, 1U);
-    *workspace.mine<std::int32_t>(record + kept.experts, index) = expert;
-    *workspace.mine<std::int32_t>(record + kept.slot_ranks, index) =
-        expert >= 0 && workspace.takes_part(place.rank) ? place.rank : -1;
-    const int shown = shape.local_ids ? place.index : expert;
+    const int rank = expert >= 0 ? plan.rank_of(workspace, expert) : -1;
+    const int shown = shape.local_ids && expert >= 0 ? workspace.table.placements[expert].index : expert;
     WW_NO_UNROLL
-    for (int i = 0; i < route_count; ++i) {
+    for (int i = copy; i < route_count; i += copies) {
       const Route route = routes[i];
       write_slot(workspace, route.rank, peers.id_bytes[route.rank],
-                 static_cast<std::size_t>(route.row) * shape.top_k + slot, route.rank == place.rank ? shown : -1,
-                 route.rank == place.rank ? weight : 0);
+                 static_cast<std::size_t>(route.row) * shape.top_k + slot, route.rank == rank ? shown : -1,
+                 route.rank == rank ? weight : 0);
     }
+    if (copy != 0) return;
+    *workspace.mine<std::int32_t>(record + kept.experts, index) = expert;
+    *workspace.mine<std::int32_t>(record + kept.slot_ranks, index) =
+        rank >= 0 && workspace.takes_part(rank) ? rank : -1;
   });
   for_each(warp, shape.fan_out, [&](int i) {
     const Route route = i < route_count ? routes[i] : Route{0, -1, 0, 0};

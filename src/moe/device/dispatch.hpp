@@ -1,9 +1,11 @@
 // The dispatch kernel. docs/architecture.md describes the protocol, and docs/memory-model.md why it is ordered.
 #pragma once
 
+#include "moe/device/announcements.hpp"
 #include "moe/device/arranger.hpp"
 #include "moe/device/counts.hpp"
 #include "moe/device/expert_counts.hpp"
+#include "moe/device/prefetch.hpp"
 #include "moe/device/round.hpp"
 #include "moe/device/token_sender.hpp"
 
@@ -26,6 +28,12 @@ struct DispatchShared {
   SendLists lists;
   PeerTerms peers;
   Totals totals;
+  // The same for all threads, which have few registers.
+  TableHeader table;
+  Span own_tokens;
+  int dirty_rows;
+  std::uint32_t replayed_tag;
+  bool closes;
 };
 
 template <DispatchKind kKind>
@@ -37,11 +45,15 @@ class Dispatch {
       : arguments_(arguments),
         shared_(shared),
         workspace_(arguments.site),
-        table_(*workspace_.table.header),
-        epoch_(workspace_.state().dispatch_epoch + (arguments.halves.send ? 1 : 0)),
+        table_(shared.table),
+        planner_(arguments, workspace_, shared.plan),
+        turns_(arguments.cut, arguments.deal, arguments.tokens),
         mover_(arguments.staging_bytes) {}
 
   WW_DEVICE void run() {
+    prepare();
+    await_previous_kernel();
+    epoch_ = workspace_.state().dispatch_epoch + (arguments_.halves.send ? 1 : 0);
     Progress progress = arguments_.halves.send ? send() : resume();
     if (arguments_.halves.receive && (progress.closes || arguments_.arranges)) {
       progress.ok = progress.ok && await_rows(progress);
@@ -53,9 +65,8 @@ class Dispatch {
  private:
   struct Progress {
     bool ok;
-    bool closes;  ///< One block does what is left when all rows have been sent.
+    bool closes;  ///< One block does what is left, once all have read the state.
     int rows;     ///< In use on this rank.
-    std::uint32_t replayed_tag;
   };
 
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
@@ -63,67 +74,79 @@ class Dispatch {
   WW_DEVICE Operation operation() const { return {"dispatch", epoch_}; }
   WW_DEVICE RoutingHeader& header() const { return *workspace_.mine<RoutingHeader>(arrays().routing); }
 
+  WW_DEVICE Counts<kByExpert> counts() const {
+    return {arguments_, workspace_, shared_.plan, shared_.totals, operation()};
+  }
+  WW_DEVICE int rows_in_use() const {
+    return kByExpert ? shared_.totals.count : static_cast<int>(shared_.totals.need[workspace_.comm.rank()]);
+  }
+  WW_DEVICE bool blocks_speak() const { return !kByExpert && arguments_.tallied != 0; }
+
+  /// All that need not wait for the kernel before.
+  WW_DEVICE void prepare() {
+    if (arguments_.halves.send) {
+      prefetch_inputs(arguments_, workspace_, turns_);
+      planner_.prepare();
+      counts().prepare();
+    }
+    if (block_.rank() + 1 == block_.size()) {
+      shared_.table = *workspace_.table.header;
+      shared_.own_tokens = turns_.rows_of_block();
+    }
+    block_.sync();
+  }
+
   WW_DEVICE Progress send() {
-    Planner<kByExpert> planner(workspace_, shared_.plan, {arguments_.ids, arguments_.id_bytes}, arguments_.tokens);
-    const Span parts = Span::share_of(arguments_.tokens * arguments_.cut.parts);
     // These load while the ids do.
     const bool healthy = !workspace_.comm.failed();
     const std::uint64_t pending = workspace_.state().pending;
-    const Contents before = workspace_.state().contents;
-    const std::uint32_t replayed_tag = arguments_.replayed != nullptr ? arguments_.replayed->tag : 0;
-    bool ok = planner.count_rows(parts.begin / arguments_.cut.parts, operation()) &&
-              block_.all(healthy && is_in_turn(workspace_, operation(), pending, 0) &&
-                         may_use_window(workspace_, operation()) && replay_fits(arguments_, table_, operation())) &&
-              exchange_counts(parts);
-    if (ok) {
-      if (!arguments_.halves.receive) let_next_kernel_start();
-      send_rows(planner, parts);
-      if (!kByExpert) blank_unused_ids(arguments_, before, shared_.totals.count);
+    if (block_.rank() + 1 == block_.size()) {
+      shared_.replayed_tag = arguments_.replayed != nullptr ? arguments_.replayed->tag : 0;
+      if (!kByExpert) shared_.dirty_rows = rows_with_ids(arguments_, workspace_);
     }
-    const Block::Departure departure = block_.depart(&workspace_.state().blocks_finished, ok);
-    if (departure.last) ok = departure.all_ok;
-    const Progress progress{ok, departure.last, ok ? shared_.totals.count : 0, replayed_tag};
-    if (departure.last) announce_rows(progress);
-    return progress;
+    bool ok = planner_.count_rows(shared_.own_tokens.begin, operation()) &&
+              block_.all(healthy && is_in_turn(workspace_, operation(), pending, 0) &&
+                         may_use_window(workspace_, operation()) && replay_fits(arguments_, table_, operation()));
+    ok = exchange_counts(ok);
+    if (ok) {
+      let_next_kernel_start();
+      send_rows();
+      if (blocks_speak()) send_tallied();
+      if (!kByExpert) blank_unused_ids(arguments_, shared_.dirty_rows, rows_in_use());
+    }
+    return announce_rows({ok, false, ok ? rows_in_use() : 0});
   }
 
-  WW_DEVICE bool exchange_counts(Span parts) const {
+  /// The last block posts. Once its counts have come, all of a peer's blocks have their SMs, and the next kernel cannot
+  /// take one that a peer on the same GPU needs for this call.
+  WW_DEVICE bool exchange_counts(bool ok) const {
     const Terms terms(arguments_, workspace_, table_.placement, operation());
-    const Counts<kByExpert> counts(arguments_, workspace_, shared_.plan, shared_.totals, operation());
-    if (block_.index() == 0) {
-      counts.post();
+    if (ok && block_.index() + 1 == block_.count()) {
+      counts().post();
       terms.post();
-      block_.sync();
+      if (kByExpert) block_.sync();
     }
-    prefetch_rows(parts);
-    if (!block_.all(counts.await(terms.await(shared_.peers))) || !counts.fit(shared_.peers)) return false;
-    if (block_.index() == 0) close_groups<kByExpert>(workspace_, table_, shared_.totals);
+    // The first threads and the last have mailboxes to watch.
+    if (blocks_speak() && block_.rank() == block_.size() / 2)
+      shared_.closes = Thread{}.depart(&workspace_.state().blocks_finished);
+    if (!block_.all(ok && counts().await(terms.await(shared_.peers))) || !counts().fit(shared_.peers)) return false;
+    if (block_.index() != 0) return true;
+    if (kByExpert) close_groups(workspace_, table_, shared_.totals);
+    if (!kByExpert && block_.rank() == 0) show_one_group(workspace_, rows_in_use());
     return true;
   }
 
-  /// The block's first rows load while it waits.
-  WW_DEVICE void prefetch_rows(Span parts) const {
-    const std::size_t begin = static_cast<std::size_t>(parts.begin / arguments_.cut.parts) * shape().input_bytes;
-    const std::size_t end = static_cast<std::size_t>((parts.end - 1) / arguments_.cut.parts + 1) * shape().input_bytes;
-    if (parts.begin < parts.end) prefetch_start(arguments_.x + begin, end - begin);
-  }
-
-  WW_DEVICE void send_rows(Planner<kByExpert>& planner, Span parts) {
-    const Warp warp;
-    const Cut& cut = arguments_.cut;
-    TokenSender<kByExpert, kKind.path> sender(arguments_, shared_.lists, mover_);
+  WW_DEVICE void send_rows() {
+    TokenSender<kByExpert, kKind.path> sender(arguments_, workspace_, shared_.lists, mover_);
     mover_.begin();
     WW_NO_UNROLL
-    for (int begin = parts.begin; begin < parts.end;) {
-      const int end =
-          lesser(parts.end, planner.visit(begin / cut.parts, begin == parts.begin, operation()) * cut.parts);
+    for (int token = shared_.own_tokens.begin; token < shared_.own_tokens.end;) {
+      token = planner_.visit(token, token == shared_.own_tokens.begin, operation());
       WW_NO_UNROLL
-      for (int part = begin + warp.index(); part < end; part += warp.count()) {
-        const int token = part / cut.parts;
-        send_part(sender, token, part - token * cut.parts, planner.routes_of(token, sender.routes()));
-        warp.sync();
+      for (; turns_.has_one() && turns_.row() < token; turns_.next()) {
+        send_part(sender, turns_.row(), turns_.part(), planner_.routes_of(turns_.row(), sender.routes()));
+        Warp{}.sync();
       }
-      begin = end;
     }
     mover_.finish();
   }
@@ -144,21 +167,42 @@ class Dispatch {
     if constexpr (kByExpert) {
       describe_to_experts(arguments_, shared_.plan, token, sender.routes());
     } else {
-      describe_to_ranks(arguments_, workspace_, shared_.peers, token, sender.routes(), route_count);
+      describe_to_ranks(arguments_, workspace_, shared_.plan, shared_.peers, token, sender.routes(), route_count);
+      if (!blocks_speak()) tally_experts(arguments_, token);
     }
     sender.count_rows();
   }
 
-  WW_DEVICE void announce_rows(const Progress& progress) const {
-    if constexpr (!kByExpert) {
-      if (owns_table(workspace_)) send_expert_tally(workspace_, progress.ok);
-      block_.sync();
+  /// From the block's last thread down, as the last warps are the likeliest to have had no part.
+  WW_DEVICE void send_tallied() const {
+    const int first = block_.index() * arguments_.tallied;
+    WW_NO_UNROLL
+    for (int i = block_.size() - 1 - block_.rank(); i < lesser(arguments_.tallied, shape().experts - first);
+         i += block_.size()) {
+      send_expert_count(workspace_, first + i, shared_.plan.rows[shape().bins + i]);
     }
-    if (progress.ok) workspace_.post_to_all(workspace_.control.rows_sent, epoch_, progress.replayed_tag);
-    // The first warp waits for the peers next.
-    if (Warp{}.index() + 1 != Warp{}.count()) return;
+  }
+
+  WW_DEVICE Progress announce_rows(Progress progress) const {
+    if (blocks_speak()) {
+      progress.closes = shared_.closes;
+    } else {
+      const Block::Departure departure = block_.depart(&workspace_.state().blocks_finished, progress.ok);
+      if (!departure.last) return progress;
+      progress.closes = true;
+      progress.ok = departure.all_ok;
+      if (!kByExpert && owns_table(workspace_)) send_expert_tally(workspace_, progress.ok);
+    }
+    if (!kByExpert) block_.sync();
+    if (progress.ok) {
+      Announcements(workspace_, operation(), shared_.replayed_tag)
+          .post(blocks_speak() ? block_.index() : 0, blocks_speak() ? block_.count() : 1);
+    }
+    // The first warp is busy with that.
+    if (!progress.closes || Warp{}.index() + 1 != Warp{}.count()) return progress;
     if (Warp{}.rank() == 0) record_round(progress);
-    if (kByExpert && progress.ok && progress.replayed_tag == 0) add_to_totals(workspace_, table_);
+    if (kByExpert && progress.ok && shared_.replayed_tag == 0) add_to_totals(workspace_, table_);
+    return progress;
   }
 
   WW_DEVICE void record_round(const Progress& progress) const {
@@ -166,11 +210,11 @@ class Dispatch {
     State& state = workspace_.state();
     state.dispatch_epoch = epoch_;
     state.pending = arguments_.halves.receive ? 0 : arguments_.serial;
-    state.contents = {arguments_.serial, progress.rows, arguments_.received_id_bytes};
-    state.replayed_tag = progress.replayed_tag;
+    state.contents = {arguments_.serial, progress.ok ? progress.rows : 0, arguments_.received_id_bytes};
+    state.replayed_tag = shared_.replayed_tag;
     if (!progress.ok) return;
-    header() =
-        header_of<kByExpert>(arguments_, table_, epoch_, progress.replayed_tag, progress.rows, shared_.totals.extent);
+    const int extent = kByExpert ? shared_.totals.extent : progress.rows;
+    header() = header_of<kByExpert>(arguments_, table_, epoch_, shared_.replayed_tag, progress.rows, extent);
   }
 
   /// Only block 0 looks at `pending`, since it clears it.
@@ -179,26 +223,24 @@ class Dispatch {
     const bool closes = block_.index() == 0;
     const Contents contents = state.contents;
     const std::uint64_t pending = closes ? state.pending : contents.serial;
-    const std::uint32_t replayed_tag = state.replayed_tag;
+    if (block_.rank() == 0) shared_.replayed_tag = state.replayed_tag;
     const bool ok =
         block_.all(!workspace_.comm.failed() && is_in_turn(workspace_, operation(), pending, arguments_.serial));
     if (ok && closes && block_.rank() == 0) state.pending = 0;
-    return {ok, closes, contents.rows, replayed_tag};
+    return {ok, closes, contents.rows};
   }
 
   WW_DEVICE bool await_rows(const Progress& progress) const {
-    return workspace_.await_all(
-        workspace_.control.rows_sent, epoch_, operation(), progress.closes, [&](int source, Post post) {
-          return is_same_replay(workspace_.comm, operation(), source, post.message, progress.replayed_tag);
-        });
+    return Announcements(workspace_, operation(), shared_.replayed_tag)
+        .template await<kByExpert ? 1 : most_speakers(kWarpSize)>(progress.closes);
   }
 
   WW_DEVICE void receive(const Progress& progress) {
     // On a shared GPU the next kernel's blocks can take the SMs of a peer whose receive half has yet to start, which
     // costs a large batch more than it gains.
-    if (arguments_.halves.send || kKind.path != RowPath::bulk) let_next_kernel_start();
+    if (kKind.path != RowPath::bulk) let_next_kernel_start();
     if (!kByExpert && progress.closes && Warp{}.index() == 0)
-      total_expert_counts(workspace_, table_, shape().ranks, progress.replayed_tag == 0);
+      total_expert_counts(workspace_, table_, shape().ranks, shared_.replayed_tag == 0);
     if (arguments_.arranges)
       Arranger<kByExpert, kKind.path>(arguments_, shared_.arrivals, mover_).run(progress.rows, table_);
   }
@@ -207,28 +249,17 @@ class Dispatch {
   DispatchShared<kByExpert>& shared_;
   const Block block_{};
   const Workspace workspace_;
-  const TableHeader table_;
-  const std::uint64_t epoch_;
+  const TableHeader& table_;
+  Planner<kByExpert> planner_;
+  Turns turns_;
+  std::uint64_t epoch_ = 0;
   RowMover<kKind.path> mover_;
 };
 
 template <DispatchKind kKind>
 WW_DEVICE void dispatch_rows(const DispatchArguments& arguments) {
   WW_SHARED DispatchShared<kKind.by_expert> shared;
-  const Site& site = arguments.site;
-  const Workspace workspace(site);
-  workspace.prefetch_states();
-  prefetch_start(site.table.header, site.table.bytes_read);
-  if (arguments.halves.send) {
-    const std::size_t slots = static_cast<std::size_t>(arguments.tokens) * site.shape.top_k;
-    for_each(Warp{}, Warp{}.index() < site.shape.ranks ? (site.shape.bins + 15) / 16 : 0, [&](int line) {
-      prefetch(
-          workspace.mine<std::byte>(site.control.counts, sizeof(Mailbox) * (Warp{}.index() * kMaxBins + 16 * line)));
-    });
-    prefetch_start(arguments.ids, slots * arguments.id_bytes);
-    if (arguments.weights != nullptr) prefetch_start(arguments.weights, slots * sizeof(float));
-  }
-  await_previous_kernel();
+  prefetch_states(arguments.site);
   Dispatch<kKind>(arguments, shared).run();
 }
 

@@ -7,17 +7,21 @@
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
+/// Tells an expert's rank, in this node, how many tokens this rank has for it.
+template <bool kSpans = false>
+WW_DEVICE void send_expert_count(const Workspace& workspace, int expert, std::uint32_t tokens) {
+  const int sender = kSpans ? workspace.comm.index(Team::local) : workspace.comm.rank();
+  const Placement place = workspace.table.placements[expert];
+  if (!workspace.takes_part(place.rank) || (kSpans && !DeviceWindow(workspace.site.window).reaches(place.rank))) return;
+  *workspace.at<std::uint32_t>(place.rank, workspace.arrays.tallies,
+                               sender * workspace.shape.most_experts + place.index) = tokens;
+}
+
 /// One block writes the finished tally to the experts' ranks of this node, if it is `wanted`, and clears it.
 template <bool kSpans = false>
 WW_DEVICE void send_expert_tally(const Workspace& workspace, bool wanted) {
-  const int sender = kSpans ? workspace.comm.index(Team::local) : workspace.comm.rank();
-  const int own_row = sender * workspace.shape.most_experts;
   for_each(Block{}, workspace.shape.experts, [&](int expert) {
-    const Placement place = workspace.table.placements[expert];
-    const std::uint32_t tokens = workspace.table.tally[expert];
-    if (wanted && workspace.takes_part(place.rank) &&
-        (!kSpans || DeviceWindow(workspace.site.window).reaches(place.rank)))
-      *workspace.at<std::uint32_t>(place.rank, workspace.arrays.tallies, own_row + place.index) = tokens;
+    if (wanted) send_expert_count<kSpans>(workspace, expert, workspace.table.tally[expert]);
     workspace.table.tally[expert] = 0;
   });
 }

@@ -79,20 +79,20 @@ WW_DEVICE void lay_out_groups(const Workspace& workspace, int capacity, int rank
   if (own) totals.count = static_cast<int>(count), totals.end = static_cast<int>(end);
 }
 
-/// One block ends this rank's list of groups.
-template <bool kByExpert>
+/// In layout "tokens", one thread calls it.
+WW_DEVICE void show_one_group(const Workspace& workspace, int rows) {
+  groups_of(workspace)[0] = {0, 0};
+  groups_of(workspace)[1] = {rows, rows};
+}
+
+/// In the expert layouts, one block ends this rank's list of groups.
 WW_DEVICE void close_groups(const Workspace& workspace, const TableHeader& table, const Totals& totals) {
-  if (Block{}.rank() == 0) {
-    if (!kByExpert) groups_of(workspace)[0] = {0, 0};
-    groups_of(workspace)[kByExpert ? table.local_experts : 1] = {totals.end, totals.count};
-  }
-  if constexpr (kByExpert) {
-    for_each(Block{}, table.shown_experts - table.local_experts + 1, [&](int i) {
-      const int index = table.local_experts + i;
-      if (index < table.shown_experts) *workspace.mine<std::int32_t>(workspace.arrays.expert_counts, index) = 0;
-      *workspace.mine<std::int32_t>(workspace.arrays.expert_offsets, index) = totals.end;
-    });
-  }
+  if (Block{}.rank() == 0) groups_of(workspace)[table.local_experts] = {totals.end, totals.count};
+  for_each(Block{}, table.shown_experts - table.local_experts + 1, [&](int i) {
+    const int index = table.local_experts + i;
+    if (index < table.shown_experts) *workspace.mine<std::int32_t>(workspace.arrays.expert_counts, index) = 0;
+    *workspace.mine<std::int32_t>(workspace.arrays.expert_offsets, index) = totals.end;
+  });
 }
 
 WW_DEVICE void report_overflow(const Workspace& workspace, Operation operation, int rank, std::uint32_t need,

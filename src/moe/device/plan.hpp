@@ -25,7 +25,16 @@ WW_DEVICE void refuse_id(const Workspace& workspace, Operation operation, Ids id
 /// Lives in shared memory.
 template <bool kByExpert>
 struct Plan {
-  static constexpr int kBins = kByExpert ? kMaxBins : kMaxLocalRanks;
+  static constexpr int kBins = kByExpert ? kMaxBins : kMaxLocalRanks + kMaxTallied;
+
+  /// Of an expert, by the table.
+  WW_DEVICE int rank_of(const Workspace& workspace, int expert) const {
+    return kByExpert || expert < kMaxBins ? rank[expert] : look_up(workspace, expert);
+  }
+  /// The bound is for a table that is no longer this exchange's, which is found out later.
+  WW_DEVICE static int look_up(const Workspace& workspace, int expert) {
+    return static_cast<int>(lesser<unsigned>(workspace.table.placements[expert].rank, workspace.shape.ranks - 1));
+  }
 
   std::uint32_t marks[kPlanWords];   ///< [word][bin]: a bit for each token of the tile.
   std::uint16_t before[kPlanWords];  ///< Likewise: the marks in the tile's earlier words.
@@ -34,44 +43,58 @@ struct Plan {
     std::uint32_t rows[kBins];  ///< This rank's, until they have been posted.
     std::uint32_t gap[kBins];   ///< After that: the rows not in use before the bin, on its rank.
   };
-  std::uint8_t rank[kBins];
+  std::uint8_t rank[kMaxBins];
 };
 
+/// In layout "tokens", the block's tallied experts have bins after those of the ranks.
 template <bool kByExpert>
 class Planner {
  public:
-  WW_DEVICE Planner(const Workspace& workspace, Plan<kByExpert>& plan, Ids ids, int tokens)
-      : workspace_(workspace), plan_(plan), ids_(ids), tokens_(tokens) {}
+  WW_DEVICE Planner(const DispatchArguments& arguments, const Workspace& workspace, Plan<kByExpert>& plan)
+      : arguments_(arguments), workspace_(workspace), plan_(plan) {}
+
+  /// It reads nothing that a kernel writes. A sync must follow.
+  WW_DEVICE void prepare() {
+    for_each(Block{}, lesser(shape().experts, kMaxBins), [&](int expert) {
+      plan_.rank[expert] = static_cast<std::uint8_t>(Plan<kByExpert>::look_up(workspace_, expert));
+    });
+    for_each_bin([&](int bin) { plan_.rows[bin] = plan_.first_row[bin] = 0; });
+    start_tile(0);
+  }
 
   /// Fills `plan.rows` for the whole batch, and starts `plan.first_row` off at the tile of the block's first token.
-  /// False, in every block, if an id is out of range.
+  /// A sync must follow. False, in every block, if an id is out of range.
   WW_DEVICE bool count_rows(int first_own_token, Operation operation) {
-    for_each_bin([&](int bin) { plan_.rows[bin] = plan_.first_row[bin] = 0; });
-    WW_NO_UNROLL
-    for (int first = 0; first == 0 || first < tokens_; first += shape().tile_tokens) {
-      const bool earlier = first + shape().tile_tokens <= first_own_token;
+    while (true) {
+      const int next = tile_start_ + shape().tile_tokens;
       const auto add = [&](int bin, std::uint32_t rows) {
         plan_.rows[bin] += rows;
-        if (earlier) plan_.first_row[bin] += rows;
+        if (next <= first_own_token) plan_.first_row[bin] += rows;
       };
-      if (!plan_tile(first, operation, add)) return false;
+      if (!plan_tile(operation, add)) return false;
+      if (next >= arguments_.tokens) return true;
+      start_tile(next);
+      Block{}.sync();
     }
-    return true;
   }
 
   /// Makes `routes_of` answer for the tile of a token, and returns the token after that tile. Tiles are visited in
   /// order, from that of the block's first token.
   WW_DEVICE int visit(int token, bool is_first, Operation operation) {
-    if (tokens_ <= shape().tile_tokens) return tokens_;
-    Block{}.sync();
+    const Block block;
+    if (arguments_.tokens <= shape().tile_tokens) return arguments_.tokens;
+    block.sync();
     if (!is_first) {
       for_each_bin([&](int bin) {
-        const int last = (shape().tile_tokens / 32 - 1) * shape().bins + bin;
+        const int last = (shape().tile_tokens / 32 - 1) * bins() + bin;
         plan_.first_row[bin] += plan_.before[last] + popcount(plan_.marks[last]);
       });
     }
-    plan_tile(token - token % shape().tile_tokens, operation, [](int, std::uint32_t) {});
-    return lesser(tokens_, tile_start_ + shape().tile_tokens);
+    start_tile(token - token % shape().tile_tokens);
+    block.sync();
+    plan_tile(operation, [](int, std::uint32_t) {});
+    block.sync();
+    return tile_start_ + tile_size();
   }
 
   /// A warp lists a token's routes, by rising rank or by slot, and returns how many there are.
@@ -83,17 +106,21 @@ class Planner {
 
  private:
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
+  WW_DEVICE Ids ids() const { return {arguments_.ids, arguments_.id_bytes}; }
+  WW_DEVICE int bins() const { return shape().bins + (kByExpert ? 0 : arguments_.tallied); }
+  WW_DEVICE int tile_size() const { return lesser(shape().tile_tokens, arguments_.tokens - tile_start_); }
+  WW_DEVICE int tile_words() const { return (tile_size() + 31) / 32 * bins(); }
 
   /// A bin always falls to the same thread, so its entries need no sync between such loops.
   template <class Body>
   WW_DEVICE void for_each_bin(Body body) const {
-    for_each(Block{}, shape().bins, body);
+    for_each(Block{}, bins(), body);
   }
 
   /// -1 if the token does not go there.
   WW_DEVICE int row_in(int bin, int token) const {
     const auto place = static_cast<unsigned>(token - tile_start_);
-    const int word = static_cast<int>(place / 32) * shape().bins + bin;
+    const int word = static_cast<int>(place / 32) * bins() + bin;
     const std::uint32_t bit = 1U << place % 32;
     const std::uint32_t marks = plan_.marks[word];
     const auto row = static_cast<int>(plan_.first_row[bin] + plan_.before[word] + popcount(marks & (bit - 1)));
@@ -118,7 +145,7 @@ class Planner {
   WW_DEVICE int route_slots(int token, Route* routes) const {
     const Warp warp;
     for_each(warp, shape().top_k, [&](int slot) {
-      const auto expert = static_cast<int>(ids_[token * shape().top_k + slot]);
+      const auto expert = static_cast<int>(ids()[token * shape().top_k + slot]);
       const bool goes = expert >= 0 && workspace_.takes_part(plan_.rank[expert]);
       routes[slot] = goes ? Route{row_in(expert, token), plan_.rank[expert], 0, 0} : Route{0, -1, 0, 0};
     });
@@ -140,78 +167,72 @@ class Planner {
     return shape().top_k;
   }
 
-  /// `counted(bin, rows)` gets the tile's rows for each bin.
-  template <class Counted>
-  WW_DEVICE bool plan_tile(int first_token, Operation operation, Counted counted) {
-    const Block block;
-    const int tokens = lesser(shape().tile_tokens, tokens_ - first_token);
-    const int words = (tokens + 31) / 32 * shape().bins;
+  WW_DEVICE void start_tile(int first_token) {
     tile_start_ = first_token;
     for_each_bin([&](int bin) {
       WW_NO_UNROLL
-      for (int word = bin; word < words; word += shape().bins) plan_.marks[word] = 0;
+      for (int word = bin; word < tile_words(); word += bins()) plan_.marks[word] = 0;
     });
-    block.sync();
-    if (!block.all(mark_tokens(tokens, operation))) return false;
+  }
+
+  /// `counted(bin, rows)` gets the tile's rows for each bin.
+  template <class Counted>
+  WW_DEVICE bool plan_tile(Operation operation, Counted counted) {
+    if (!Block{}.all(mark_tokens(operation))) return false;
     for_each_bin([&](int bin) {
       std::uint32_t rows = 0;
       WW_NO_UNROLL
-      for (int word = bin; word < words; word += shape().bins) {
+      for (int word = bin; word < tile_words(); word += bins()) {
         plan_.before[word] = static_cast<std::uint16_t>(rows);
         rows += popcount(plan_.marks[word]);
       }
       counted(bin, rows);
     });
-    block.sync();
     return true;
   }
 
-  /// A token with several slots in one bin sets the same bit again, and so goes there once.
-  WW_DEVICE bool mark_tokens(int tokens, Operation operation) {
+  WW_DEVICE bool mark_tokens(Operation operation) {
     constexpr int kInFlight = kWarpSize == 1 ? 1 : 4;
     const Block block;
-    const int slots = tokens * shape().top_k;
+    const int slots = tile_size() * shape().top_k;
     const int first_slot = tile_start_ * shape().top_k;
     int bad_slot = -1;
     WW_NO_UNROLL
     for (int first = block.rank(); first < slots; first += kInFlight * block.size()) {
       std::int64_t experts[kInFlight];
-      int bins[kInFlight];
       WW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         const int slot = first + i * block.size();
-        experts[i] = slot < slots ? ids_[first_slot + slot] : -1;
-      }
-      WW_UNROLL
-      for (int i = 0; i < kInFlight; ++i) {
-        bins[i] = -1;
-        if (experts[i] < 0 || experts[i] >= shape().experts) continue;
-        // The bound is for a table that is no longer this exchange's, which is found out later.
-        bins[i] =
-            kByExpert
-                ? static_cast<int>(experts[i])
-                : static_cast<int>(lesser<unsigned>(workspace_.table.placements[experts[i]].rank, shape().ranks - 1));
+        experts[i] = slot < slots ? ids()[first_slot + slot] : -1;
       }
       WW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         const int slot = first + i * block.size();
-        if (bins[i] >= 0) {
-          const std::uint32_t token = static_cast<std::uint32_t>(slot) * shape().per_slot >> Shape::kPerSlotBits;
-          shared_or(&plan_.marks[token / 32 * shape().bins + bins[i]], 1U << token % 32);
+        if (static_cast<std::uint64_t>(experts[i]) < static_cast<std::uint64_t>(shape().experts)) {
+          mark(shape().top_k_divisor.into(slot), static_cast<int>(experts[i]));
         } else if (experts[i] != -1) {
           bad_slot = first_slot + slot;
         }
       }
     }
     if (bad_slot < 0) return true;
-    refuse_id(workspace_, operation, ids_, bad_slot);
+    refuse_id(workspace_, operation, ids(), bad_slot);
     return false;
   }
 
+  /// A token with several slots in one bin sets the same bit again, and so counts once.
+  WW_DEVICE void mark(unsigned token, int expert) {
+    std::uint32_t* words = plan_.marks + token / 32 * bins();
+    const std::uint32_t bit = 1U << token % 32;
+    shared_or(words + (kByExpert ? expert : plan_.rank_of(workspace_, expert)), bit);
+    const auto among_tallied = static_cast<unsigned>(expert - Block{}.index() * arguments_.tallied);
+    if (!kByExpert && among_tallied < static_cast<unsigned>(arguments_.tallied))
+      shared_or(words + shape().bins + among_tallied, bit);
+  }
+
+  const DispatchArguments& arguments_;
   const Workspace workspace_;
   Plan<kByExpert>& plan_;
-  Ids ids_;
-  int tokens_;
   int tile_start_ = 0;
 };
 

@@ -59,11 +59,15 @@ WW_DEVICE void blank_ids(const DispatchArguments& arguments, Span rows) {
   }
 }
 
-/// All blocks call it. Only rows that the last dispatch used can need it, so a small batch does not pay for a large
-/// capacity.
-WW_DEVICE void blank_unused_ids(const DispatchArguments& arguments, Contents before, int used) {
-  const bool known = before.id_bytes == arguments.received_id_bytes && is_laid_out(Workspace(arguments.site));
-  const int dirty = known ? before.rows : arguments.site.shape.rows;
+/// The rows whose ids may not be -1. Only those that the last dispatch used are, so a small batch does not pay for a
+/// large capacity.
+WW_DEVICE int rows_with_ids(const DispatchArguments& arguments, const Workspace& workspace) {
+  const Contents before = workspace.state().contents;
+  return before.id_bytes == arguments.received_id_bytes && is_laid_out(workspace) ? before.rows : workspace.shape.rows;
+}
+
+/// All blocks call it.
+WW_DEVICE void blank_unused_ids(const DispatchArguments& arguments, int dirty, int used) {
   if (dirty <= used) return;
   const Span rows = Span::share_of(dirty - used);
   blank_ids(arguments, {used + rows.begin, used + rows.end});

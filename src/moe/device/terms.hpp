@@ -83,8 +83,9 @@ class Terms {
         return;
       }
       if (!ok) return;
-      const Post post = workspace_.await(*workspace_.mine<Mailbox>(workspace_.control.terms, source * kTerms + term),
-                                         source, operation_.call, operation_, term == 0 && Block{}.index() == 0);
+      const Post post =
+          workspace_.await_alone(*workspace_.mine<Mailbox>(workspace_.control.terms, source * kTerms + term), source,
+                                 operation_.call, operation_, term == 0 && Block{}.index() == 0);
       if (term == kRoomTerm) peers.room[source] = post.message;
       if (term == kCallTerm) peers.id_bytes[source] = CallTerm::id_bytes_in(post.message);
       ok = post.arrived && terms_agree(workspace_, operation_, source, term, post.message, own(term));

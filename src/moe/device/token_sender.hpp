@@ -18,8 +18,9 @@ struct SendLists {
 template <bool kByExpert, RowPath kPath>
 class TokenSender {
  public:
-  WW_DEVICE TokenSender(const DispatchArguments& arguments, SendLists& lists, RowMover<kPath>& mover)
-      : workspace_(arguments.site), arguments_(arguments), lists_(lists), mover_(mover) {}
+  WW_DEVICE TokenSender(const DispatchArguments& arguments, const Workspace& workspace, SendLists& lists,
+                        RowMover<kPath>& mover)
+      : workspace_(workspace), arguments_(arguments), lists_(lists), mover_(mover) {}
 
   /// To be filled before each `take`.
   WW_DEVICE Route* routes() const { return lists_.routes[Warp{}.index()]; }

@@ -27,14 +27,6 @@ struct Span {
   }
 };
 
-/// Asks for a line for each of the block's threads. A kernel's small arrays have mostly left the cache since their last
-/// use, and it would otherwise wait for one after another. It reads nothing, so it may come before the last kernel's
-/// end.
-WW_DEVICE void prefetch_start(const void* array, std::size_t bytes) {
-  const std::size_t at = Carver::kLineBytes * Block{}.rank();
-  if (at < bytes) prefetch(static_cast<const std::byte*>(array) + at);
-}
-
 /// One buffer on all ranks, as one rank's kernel sees it. Keep it by value: an object that holds a reference to its
 /// own member is put in a GPU's local memory, and not in registers.
 class Workspace {
@@ -72,13 +64,6 @@ class Workspace {
 
   WW_DEVICE State& state() const { return *mine<State>(control.state); }
 
-  WW_DEVICE void prefetch_states() const {
-    const int thread = Block{}.rank();
-    if (thread < kMaxBuffers) prefetch(mine<std::byte>(ControlOffsets(shape.ranks, thread).state));
-    prefetch_start(mine<std::byte>(control.state), control.counts - control.state);
-    prefetch_start(site.comm.vitals, 1);
-  }
-
   /// Calls `body(rank)` for each active rank of this node, in one of the block's threads. kSpans says that there are
   /// others.
   template <bool kSpans, class Body>
@@ -107,6 +92,16 @@ class Workspace {
     const Post post = comm.wait_post(mailbox, source, epoch, operation);
     if (timed) device_add(&table.counters[source].wait_ns, now_ns() - start_ns);
     return post;
+  }
+
+  /// `await` for a post that is its own message, or one of `post_credit`. A look that does not acquire is the quicker.
+  WW_DEVICE Post await_alone(const Mailbox& mailbox, int source, std::uint64_t epoch, Operation operation,
+                             bool counted) const {
+    WW_NO_UNROLL
+    for (int looks = kKernelsAreFenced && table.counters == nullptr ? 32 : 0; looks > 0; --looks) {
+      if (const Post post = mailbox.copy_if(true).held(epoch); post.arrived) return post;
+    }
+    return await(mailbox, source, epoch, operation, counted);
   }
 
   /// Waits for their posts, and gives each to `accept(source, post)`, which may refuse it.

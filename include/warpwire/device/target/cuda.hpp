@@ -32,6 +32,7 @@ inline constexpr const char* kBackend = "cuda";
 inline constexpr int kWarpSize = 32;
 inline constexpr int kMaxWarps = 32;
 inline constexpr bool kKernelsAreFenced = true;
+inline constexpr bool kUsedLoadsAreDone = true;
 inline constexpr Fp8Format kFp8 = kOcpFp8;
 inline constexpr unsigned kAllLanes = ~0U;
 

@@ -46,6 +46,7 @@ inline constexpr Fp8Format kFp8 = kOcpFp8;
 inline constexpr int kMaxWarps = 1024 / kWarpSize;
 // Between a stream's kernels, HIP may fence at the device's scope alone.
 inline constexpr bool kKernelsAreFenced = false;
+inline constexpr bool kUsedLoadsAreDone = false;
 
 WW_DEVICE int thread_index() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
 WW_DEVICE int block_threads() { return __builtin_amdgcn_workgroup_size_x(); }

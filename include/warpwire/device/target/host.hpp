@@ -27,6 +27,7 @@ namespace warpwire::inline WW_TARGET::target {
 
 inline constexpr const char* kBackend = "cpu";
 inline constexpr bool kKernelsAreFenced = false;
+inline constexpr bool kUsedLoadsAreDone = false;
 
 template <Scope, class T>
 T load_relaxed(const T* word) {

@@ -31,7 +31,7 @@ class Forwarder {
     State& state = relay_.state();
     const int rows = relay_.mine<RoutingHeader>(relay_.arrays.routing)->count;
     bool ok = block.all(!relay_.comm.failed());
-    if (ok && !kByExpert) blank_unused_ids(arguments_, state.contents, rows);
+    if (ok && !kByExpert) blank_unused_ids(arguments_, rows_with_ids(arguments_, relay_), rows);
     ok = ok && block.all(forward_chunks());
     const Block::Departure departure = block.depart(&state.blocks_finished, ok);
     if (departure.last) {

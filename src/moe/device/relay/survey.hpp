@@ -41,7 +41,8 @@ class Survey {
     lay_out();
     block_.sync();
     if (!judge()) return;
-    close_groups<kByExpert>(relay_, table_, shared_.totals);
+    if (kByExpert) close_groups(relay_, table_, shared_.totals);
+    if (!kByExpert && Block{}.rank() == 0) show_one_group(relay_, shared_.totals.count);
     if (block_.rank() != 0) return;
     state.replayed_tag = packet_of(relay_.comm.rank()).replayed_tag;
     *relay_.mine<RoutingHeader>(relay_.arrays.routing) = header_of<kByExpert>(
