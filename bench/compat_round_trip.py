@@ -7,11 +7,11 @@ times on the slowest rank, and the two sides take turns. Every element is checke
 
 import argparse
 import gc
+import itertools
 import json
-import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
@@ -20,6 +20,17 @@ from compat_cases import CASES, Batch, Trip
 from warpwire.compat import mori
 
 CALLS, REPLAYS = 50, 11
+
+
+class Figure(NamedTuple):
+    case: str
+    tokens: int
+    module_us: float
+    native_us: float
+
+    def __str__(self) -> str:
+        times = f"module {self.module_us:8.1f} us, native {self.native_us:8.1f} us"
+        return f"{self.case:<22}{self.tokens:>5} tokens: {times}, {self.module_us / self.native_us - 1:+.0%}"
 
 
 def prepare(trip: Trip, batch: Batch, calls: int) -> tuple[Callable[[], None], Callable[[], None]]:
@@ -63,8 +74,8 @@ def seconds(comm: ww.Communicator, run: Callable[[], None]) -> float:
 
 
 @torch.inference_mode()
-def measure(comm: ww.Communicator, options: argparse.Namespace, case: str, tokens: int) -> list[list[float]]:
-    """For each turn, the microseconds of the module and of the native calls."""
+def measure(comm: ww.Communicator, options: argparse.Namespace, case: str, tokens: int) -> Figure:
+    """The same on every rank."""
     batch = Batch(comm, tokens, options.hidden, options.experts, options.top_k)
     calls = 1 if comm.backend == "cpu" else CALLS
     trips = CASES[case](comm, batch)
@@ -72,17 +83,25 @@ def measure(comm: ww.Communicator, options: argparse.Namespace, case: str, token
     turns = [[seconds(comm, run) * 1e6 / calls for run, _ in sides] for _ in range(REPLAYS)]
     for _, check in sides:
         check()
+    slowest = comm.all_gather(torch.tensor([turns], device=batch.x.device)).amax(0)
     comm.barrier()
-    return turns
+    return Figure(case, tokens, *slowest.cpu().median(0).values.tolist())
 
 
-def measure_all(comm: ww.Communicator, options: argparse.Namespace) -> dict[tuple[str, int], list[list[float]]]:
+def measure_all(comm: ww.Communicator, options: argparse.Namespace) -> list[Figure]:
     if comm.backend != "cpu":
         torch.cuda.set_device(comm.device)
+    figures = []
+    gc.freeze()  # Each capture is after a collection, which would otherwise visit all that torch has imported.
     try:
-        return {(case, size): measure(comm, options, case, size) for case in options.cases for size in options.tokens}
+        for case, tokens in itertools.product(options.cases, options.tokens):
+            figures.append(measure(comm, options, case, tokens))
+            if comm.rank == 0 and not options.json:
+                print(figures[-1], flush=True)
     finally:
+        gc.unfreeze()
         mori.shmem.shmem_finalize()
+    return figures
 
 
 def main() -> None:
@@ -90,23 +109,16 @@ def main() -> None:
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--ranks", type=int, default=8)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--tokens", type=int, nargs="+", default=[1, 16, 128])
+    parser.add_argument("--tokens", type=int, nargs="+", default=[1, 128])
     parser.add_argument("--hidden", type=int, default=7168, help="a multiple of 128")
     parser.add_argument("--experts", type=int, default=256)
     parser.add_argument("--top-k", type=int, default=8)
+    parser.add_argument("--timeout", type=float, default=60.0, help="seconds that a rank waits for a peer")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    of_ranks = ww.spawn(measure_all, options.ranks, args=(options,), backend=options.backend)
-    results: list[dict[str, Any]] = []
-    for case, tokens in of_ranks[0]:
-        slowest = torch.tensor([each[case, tokens] for each in of_ranks]).amax(0)
-        module, native = map(statistics.median, slowest.T.tolist())
-        results.append({"case": case, "tokens": tokens, "module_us": module, "native_us": native})
-        if not options.json:
-            figures = f"module {module:8.1f} us, native {native:8.1f} us, {module / native - 1:+.0%}"
-            print(f"{case:<22}{tokens:>5} tokens: {figures}")
+    of_ranks = ww.spawn(measure_all, options.ranks, args=(options,), backend=options.backend, timeout=options.timeout)
     if options.json:
-        print(json.dumps(results))
+        print(json.dumps([figure._asdict() for figure in of_ranks[0]]))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@
 #   host-time  what an eager call from Python costs the host, under MPS
 #   all-reduce ours beside the Triton example's and torch's symmetric memory, under MPS
 #   triton     put and get from Triton, under MPS
+#   compat     a round trip through each drop-in module beside the native calls, under MPS
 #
 # WARPWIRE_UCX=DIR   a UCX with its CUDA module, for the tests and network. By default build/ucx
 # ROUTING_LOG=FILE   an OLMoE router log that test, bench, mps and network also replay
@@ -156,8 +157,10 @@ step_all-reduce() {
 
 step_triton() { under_mps timeout 300 python3 -m warpwire run -n 2 -- python3 bench/triton_put_get.py; }
 
+step_compat() { under_mps timeout 300 python3 bench/compat_round_trip.py --backend cuda; }
+
 (($# > 0)) || set -- build test test-mps memcheck soak bench layouts mps primitives network nvshmem \
-  wheel pytest host-time all-reduce triton
+  wheel pytest host-time all-reduce triton compat
 for step in "$@"; do
   if ! declare -F "step_$step" >/dev/null; then
     echo "$0: \"$step\" is not a step. The top of this script lists them." >&2

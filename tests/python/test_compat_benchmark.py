@@ -7,6 +7,7 @@ from compat_round_trip import measure_all
 
 
 def test_every_case_runs(ranks):
-    options = Namespace(cases=list(CASES), tokens=[2], hidden=256, experts=8, top_k=3)
-    for turns in ranks(2, measure_all, options)[0].values():
-        assert min(map(min, turns)) > 0
+    options = Namespace(cases=list(CASES), tokens=[2], hidden=256, experts=8, top_k=3, json=True)
+    figures, others = ranks(2, measure_all, options)
+    assert figures == others and [figure.case for figure in figures] == list(CASES)
+    assert all(figure.module_us > 0 and figure.native_us > 0 for figure in figures)
