@@ -48,7 +48,7 @@ def widen(rows, scales=None):
     if scales is None:
         return rows.float()
     if scales.dtype == torch.int32:
-        scales = torch.exp2(scales.contiguous().view(torch.uint8).float() - 127)
+        scales = (scales.contiguous().view(torch.uint8).int() << 23).view(torch.float32)
     return rows.float() * scales.repeat_interleave(128, -1)
 
 

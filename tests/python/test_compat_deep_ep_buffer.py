@@ -169,7 +169,9 @@ def test_an_unchanged_program_runs_on_its_process_group(backend, scripts, monkey
     if backend == "cpu":
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     program = scripts.write("""
-        import importlib.metadata, os
+        import importlib.metadata, importlib.util, os, site
+        # As Python does for site-packages, but not for a package on PYTHONPATH.
+        site.addsitedir(os.path.dirname(importlib.util.find_spec("_warpwire_compat").origin))
         import torch, torch.distributed as dist
         import deep_ep
         from deep_ep.utils import EventOverlap
