@@ -99,7 +99,7 @@ class ElasticCalls:
                 if totals is not None:
                     totals.add_(arrivals.expert_counts)
                 call.shares(topk_idx, totals, arrivals, handle.topk_idx)
-            call.shares(x, topk_weights, received[:3])
+            call.shares(x, topk_weights, received[:3], route.record)
         if topk_idx is not None:
             handle._ready = call.event.event
         return received.x, received.ids, received.weights, handle, call.event
@@ -124,7 +124,7 @@ class ElasticCalls:
                 previous_event_before_epilogue.current_stream_wait()
             weights = None if topk_weights is None else self._mover.combine_slots(route, topk_weights)
             out = self._mover.combine(route, x, bias)
-            call.shares(x, topk_weights, bias, out, weights)
+            call.shares(x, topk_weights, bias, out, weights, route.record)
         return out, weights, call.event
 
     def _plan(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from warpwire import Communicator, InvalidArgument, MoeExchange, PeerError
 from warpwire.compat._devices import device_of, on_current_device
-from warpwire.compat.deep_ep.utils.event import EventHandle, EventOverlap
+from warpwire.compat.deep_ep.utils.event import EventHandle, EventOverlap, is_capturing
 
 
 def _connect(group: Any, mpi_comm: Any, timeout: float) -> Communicator:
@@ -50,6 +50,7 @@ class Link:
         self.rank, self.size, self.nodes = self.comm.rank, self.comm.size, self.comm.nodes
         self.device = device_of(self.comm)
         self.stream = None if self.comm.backend == "cpu" else torch.cuda.Stream(self.device, priority=-1)
+        self._latest: torch.cuda.Stream | None = None  # Of the last call in a capture.
         self._ranges = [torch.empty(0, dtype=torch.int32, device=self.device)]
         self.arange(self.size + 1)
         # This loads the kernels, so that the first real exchange can be made during a capture.
@@ -74,7 +75,10 @@ class Link:
 
     @contextmanager
     def call(self, asynchronous: bool, after: EventOverlap | EventHandle | None = None) -> Iterator[Call]:
-        """Runs the block on the link's stream, after the event or else after the caller's stream."""
+        """Runs the block on the link's stream, after the event or else after the caller's stream.
+
+        In a capture a synchronous call stays on the caller's stream, so that its graph is that of the native calls.
+        """
         call = Call()
         if self.stream is None:
             yield call
@@ -82,16 +86,22 @@ class Link:
             return
         start = after.event if isinstance(after, EventOverlap) else after
         caller, capturing = torch.cuda.current_stream(self.device), self.capturing()
+        stream = caller if capturing and not asynchronous else self.stream
         # In a capture this wait also keeps the allocator from handing out what the caller's stream still reads.
-        if start is None or capturing:
-            self.stream.wait_stream(caller)
-        with torch.cuda.stream(self.stream):
+        if stream != caller and (start is None or capturing):
+            stream.wait_stream(caller)
+        if capturing:
+            # Two calls must not run at once, as each may take all SMs.
+            latest, self._latest = self._latest, stream
+            if latest is not None and latest not in (stream, caller) and is_capturing(latest):
+                stream.wait_stream(latest)
+        with torch.cuda.stream(stream):
             if start is not None:
                 start.current_stream_wait()
             yield call
             call.event.event = EventHandle() if asynchronous else None
-        if not asynchronous:
-            caller.wait_stream(self.stream)
+        if stream != caller and not asynchronous:
+            caller.wait_stream(stream)
         if capturing:
             # record_stream would keep them from being reused until the capture ends.
             call.event.extra_tensors = call.tensors if asynchronous else None

@@ -58,6 +58,11 @@ class Route:
     got: Dispatched | Routing | None = None
     lent: bool = False
 
+    @property
+    def record(self) -> Tensor | None:
+        """The saved routing's memory, which every call along it reads."""
+        return self.got._record if isinstance(self.got, Routing) else None
+
     def saved(self) -> Routing:
         if isinstance(self.got, Dispatched):
             self.got = self.got.routing()

@@ -87,8 +87,9 @@ class ThroughputCalls:
             if topk_idx is not None or topk_weights is not None:
                 raise InvalidArgument("dispatch: with a handle, pass neither topk_idx nor topk_weights.")
             with link.call(async_finish, previous_event) as call:
-                rows = self._mover.dispatch(_route_of(handle), x, None, None).x
-                call.shares(x, rows)
+                route = _route_of(handle)
+                rows = self._mover.dispatch(route, x, None, None).x
+                call.shares(x, rows, route.record)
             return rows, None, None, None, None, call.event
         if num_tokens_per_rank is None or is_token_in_rank is None or num_tokens_per_expert is None:
             raise InvalidArgument("dispatch: pass a handle, or the three tensors from get_dispatch_layout.")
@@ -134,7 +135,7 @@ class ThroughputCalls:
         with self._link.call(async_finish, previous_event) as call:
             out = self._mover.combine(route, x, bias)
             weights = None if topk_weights is None else self._mover.combine(route, topk_weights)
-            call.shares(x, topk_weights, bias, out, weights)
+            call.shares(x, topk_weights, bias, out, weights, route.record)
         return out, weights, call.event
 
     def _ranks_as_ids(self, is_token_in_rank: Tensor) -> Tensor:

@@ -5,6 +5,11 @@ from collections.abc import Callable, Sequence
 import torch
 
 
+def is_capturing(stream: torch.cuda.Stream) -> bool:
+    with torch.cuda.stream(stream):
+        return torch.cuda.is_current_stream_capturing()
+
+
 class EventHandle:
     """The work that has been queued on the current stream so far."""
 
@@ -18,13 +23,8 @@ class EventHandle:
         if self._stream is None:
             return
         # A capture cannot be tied to an event outside it, nor the reverse. It starts on an idle GPU and ends joined.
-        if self._captured:
-            # The current stream cannot tell, as this wait may be what brings it into the capture.
-            with torch.cuda.stream(self._stream):
-                applies = torch.cuda.is_current_stream_capturing()
-        else:
-            applies = not torch.cuda.is_current_stream_capturing()
-        if applies:
+        # For one inside, the current stream cannot tell, as this wait may be what brings it into the capture.
+        if is_capturing(self._stream) if self._captured else not torch.cuda.is_current_stream_capturing():
             torch.cuda.current_stream().wait_event(self._event)
 
 
