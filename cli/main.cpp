@@ -116,6 +116,8 @@ void describe(CLI::App& app, BenchMoeCommand& command) {
   app.add_flag("--quantize", request.quantize,
                "Dispatch makes the fp8 from bf16; also times a separate kernel for that");
   app.add_flag("--halves", request.halves, "Also times the round trip in send and receive halves");
+  app.add_flag("--copy-in", request.copy_in, "Also times the round trip with the results in an ordinary array");
+  app.add_flag("--tail", request.tail, "Also times 1,000 round trips one by one, for the 99th percentile");
   add_optional(app, "--blocks", request.blocks, "At most this many SMs, or CPU threads, for each rank");
   app.add_option("--routing", request.routing_file, "Replays a router log in JSON Lines, in place of uniform routing")
       ->type_name("FILE")

@@ -21,6 +21,8 @@ struct Request {
   std::optional<int> capacity;
   bool quantize = false;  ///< Whether dispatch takes bf16, and makes the fp8 itself.
   bool halves = false;    ///< Whether the round trip is also timed in halves.
+  bool copy_in = false;   ///< Likewise with the results outside `output`.
+  bool tail = false;      ///< Likewise one by one.
   std::optional<int> blocks;
   std::string routing_file;
 };

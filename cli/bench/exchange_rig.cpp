@@ -64,6 +64,7 @@ void ExchangeRig::load(const std::vector<Round>& rounds) {
   comm_.barrier();
   // This shows where the buffers are, so that the first checked round can poison them too.
   dispatch(0);
+  if (config_.request.copy_in) y_ = comm_.allocate_local(last_.rows * config_.result_bytes());
 }
 
 void ExchangeRig::quantize_apart(int tokens) {
@@ -99,7 +100,7 @@ Dispatched ExchangeRig::dispatch(std::size_t round, Way way) {
 
 void ExchangeRig::combine(std::size_t round, const Routing& routing, Way way) {
   MoeExchange& moe = exchange_for(way);
-  const Rows y{last_.output, last_.rows};
+  const Rows y{results_for(way), last_.rows};
   const CombineOptions options{.weights =
                                    config_.by_expert() ? factors_.data<float>() + round * round_slots_ : nullptr};
   way == Way::halves ? moe.combine_recv(moe.combine_send(y, routing, out_.data(), options))
@@ -147,7 +148,7 @@ bool ExchangeRig::run_checked(std::size_t round_index, Patterns& patterns, Way w
   for_each_stretch(round, [&](std::size_t row, RowRun run) {
     patterns.check(rows_at(got.tokens, config_.token_bytes(), row), of_tokens, some(received, run));
     patterns.check(rows_at(got.scales, scale_bytes, row), of_scales, some(received, run));
-    patterns.fill(rows_at(got.output, config_.result_bytes(), row), Pattern::bf16, some(results, run));
+    patterns.fill(rows_at(results_for(way), config_.result_bytes(), row), Pattern::bf16, some(results, run));
   });
   combine(round_index, got, way);
   patterns.check(out, config_.by_expert() ? Pattern::weighted_bf16 : Pattern::bf16,

@@ -20,11 +20,12 @@ class ExchangeRig {
   enum class Way {
     whole,
     halves,
+    copied_in,        ///< With `--copy-in`: the results lie in an ordinary array.
     quantized_apart,  ///< With `--quantize`: by a kernel of its own, before a dispatch of fp8.
   };
 
   Dispatched dispatch(std::size_t round, Way way = Way::whole);
-  /// Of whatever lies in the exchange's `output`. In the expert layouts it is weighted.
+  /// Of whatever lies where that way has its results. In the expert layouts it is weighted.
   void combine(std::size_t round, const Routing& routing, Way way = Way::whole);
 
   /// Collective. Runs a round on new data, into poisoned buffers. The rows are checked through `patterns`, and the
@@ -33,6 +34,7 @@ class ExchangeRig {
 
  private:
   MoeExchange& exchange_for(Way way) { return quantizing_ && way != Way::quantized_apart ? *quantizing_ : exchange_; }
+  void* results_for(Way way) const { return way == Way::copied_in ? y_.data() : last_.output; }
   void quantize_apart(int tokens);
   /// Calls `visit(first_row, run)` for stretches of rows in use.
   void for_each_stretch(const Round& round, const std::function<void(std::size_t, RowRun)>& visit) const;
@@ -54,6 +56,7 @@ class ExchangeRig {
   View wide_x_;
   View x_;
   View scales_;
+  View y_;
   View out_;
   View ids_;
   View weights_;

@@ -17,6 +17,7 @@ constexpr int kCpuReplays = 21;
 // A replay holds this many passes, or as many as fit in this time.
 constexpr int kMostPasses = 100;
 constexpr double kReplayUs = 15'000;
+constexpr int kTailSamples = 1000;
 constexpr int kFewestSampledRounds = 8;
 
 void show_progress(const Communicator& comm, const std::string& text) {
@@ -101,21 +102,36 @@ Result measure(Communicator& comm, const Config& config, int tokens, int blocks)
                             {[&](int pass) { rig.combine(sample[pass % sampled], routings[pass % sampled]); }},
                             round_trip(Way::whole),
                             floor ? floor->round_trip() : network_floor.value().round_trip()};
-  if (config.request.halves) trials.push_back(round_trip(Way::halves));
-  if (config.request.quantize) trials.push_back(dispatch(Way::quantized_apart));
+  struct Variant {
+    bool wanted;
+    Way way;
+    Figure figure;
+  };
+  const Request& request = config.request;
+  std::vector<Variant> variants{
+      {request.halves, Way::halves, {"in halves us", "halves_us", 0}},
+      {request.copy_in, Way::copied_in, {"copied in us", "copied_in_us", 0}},
+      {request.quantize, Way::quantized_apart, {"quantise apart us", "quantized_apart_us", 0}}};
+  std::erase_if(variants, [](const Variant& variant) { return !variant.wanted; });
+  for (const Variant& variant : variants) {
+    right &= rig.run_checked(0, patterns, variant.way);
+    trials.push_back(variant.way == Way::quantized_apart ? dispatch(variant.way) : round_trip(variant.way));
+  }
   const std::vector<double> times =
       stopwatch.measure(trials, passes, comm.backend() == "cpu" ? kCpuReplays : kGpuReplays);
 
   Result result{tokens, rounds.size(), rows, times[0], times[1], times[2], times[3]};
+  for (const Variant& variant : variants) {
+    result.asked_for.push_back({variant.figure.title, variant.figure.key, times[4 + result.asked_for.size()]});
+    right &= rig.run_checked(0, patterns, variant.way);
+  }
+  if (request.tail) {
+    std::vector<double> singles = stopwatch.time_each(round_trip(Way::whole), passes, kTailSamples);
+    std::ranges::sort(singles);
+    result.asked_for.push_back({"alone: median us", "single_median_us", median(singles)});
+    result.asked_for.push_back({"alone: 99% us", "single_p99_us", singles[singles.size() * 99 / 100]});
+  }
   right &= rig.run_checked(rounds.size() - 1, patterns);
-  if (config.request.halves) {
-    result.halves_us = times[4];
-    right &= rig.run_checked(0, patterns, Way::halves);
-  }
-  if (config.request.quantize) {
-    result.quantized_apart_us = times.back();
-    right &= rig.run_checked(0, patterns, Way::quantized_apart);
-  }
   const auto verdicts = all_gather<char>(comm, right && patterns.wrong_elements() == 0 ? 1 : 0);
   result.verified = std::count(verdicts.begin(), verdicts.end(), 0) == 0;
   show_progress(comm, "");

@@ -24,24 +24,27 @@ std::string as_table(const Report& report) {
   text += fmt::format("  routing  {}\n\n", report.config.log ? report.config.request.routing_file : "uniform");
 
   constexpr auto kLine = "{:>7} {:>7} {:>9} {:>12} {:>12} {:>14} {:>10} {:>9}{}  {}\n";
-  const auto column = [](bool wanted, const std::string& cell) { return wanted ? fmt::format(" {:>18}", cell) : ""; };
+  const auto columns = [](const Result& result, auto cell_of) {
+    std::string cells;
+    for (const Figure& figure : result.asked_for) cells += fmt::format(" {:>18}", cell_of(figure));
+    return cells;
+  };
   const Request& request = report.config.request;
   text += fmt::format(kLine, "tokens", "rounds", "rows", "dispatch us", "combine us", "round trip us", "floor us",
-                      "to floor",
-                      column(request.halves, "in halves us") + column(request.quantize, "quantise apart us"), "check");
+                      "to floor", columns(report.results.at(0), [](const Figure& figure) { return figure.title; }),
+                      "check");
   const auto us = [](double value) { return fmt::format("{:.1f}", value); };
   for (const Result& result : report.results) {
-    text += fmt::format(kLine, result.tokens, result.rounds, result.rows, us(result.dispatch_us), us(result.combine_us),
-                        us(result.round_trip_us), us(result.floor_us),
-                        fmt::format("{:.2f}x", result.round_trip_us / result.floor_us),
-                        column(request.halves, us(result.halves_us.value_or(0))) +
-                            column(request.quantize, us(result.quantized_apart_us.value_or(0))),
-                        result.verified ? "exact" : "WRONG");
+    text += fmt::format(
+        kLine, result.tokens, result.rounds, result.rows, us(result.dispatch_us), us(result.combine_us),
+        us(result.round_trip_us), us(result.floor_us), fmt::format("{:.2f}x", result.round_trip_us / result.floor_us),
+        columns(result, [&](const Figure& figure) { return us(figure.us); }), result.verified ? "exact" : "WRONG");
   }
   text +=
       "\nTokens are for each rank and round; rows are those that all ranks received. The floor moves the same\n"
       "bytes with no routing and no synchronisation.\n";
   if (request.quantize) text += "Quantising apart is a kernel of its own and then a dispatch of fp8.\n";
+  if (request.tail) text += "A round trip that is timed alone also has a kernel that reads the clock.\n";
   if (!on_cpu && report.ranks_on_device > 1) {
     text += fmt::format("{} ranks share one GPU, so these figures show software overhead and not a link's speed.\n",
                         report.ranks_on_device);
@@ -62,8 +65,7 @@ std::string as_json(const Report& report) {
                        {"round_trip_us", us(result.round_trip_us)},
                        {"floor_us", us(result.floor_us)},
                        {"verified", result.verified}});
-    if (result.halves_us) results.back()["halves_us"] = us(*result.halves_us);
-    if (result.quantized_apart_us) results.back()["quantized_apart_us"] = us(*result.quantized_apart_us);
+    for (const Figure& figure : result.asked_for) results.back()[figure.key] = us(figure.us);
   }
   const nlohmann::ordered_json object{
       {"backend", report.backend}, {"device", report.device}, {"ranks", report.ranks}, {"results", results}};

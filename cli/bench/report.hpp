@@ -8,6 +8,13 @@
 
 namespace warpwire::bench {
 
+/// A time that a flag adds.
+struct Figure {
+  const char* title;
+  const char* key;  ///< In the JSON.
+  double us;
+};
+
 struct Result {
   int tokens;
   std::size_t rounds;
@@ -16,8 +23,7 @@ struct Result {
   double combine_us;
   double round_trip_us;
   double floor_us;
-  std::optional<double> halves_us{};           ///< Of the round trip.
-  std::optional<double> quantized_apart_us{};  ///< Of a quantising kernel and then a dispatch.
+  std::vector<Figure> asked_for{};
   bool verified = false;
 };
 

@@ -40,11 +40,10 @@ std::vector<double> Stopwatch::measure(const std::vector<Trial>& trials, int pas
     graphs.push_back(trial.takes_part ? backend.capture(stream, queue_all) : [](Stream) {});
   }
 
-  const int runs = comm_.backend() != "cpu" && passes >= 50 ? 2 : 1;
   std::vector<std::vector<double>> samples(trials.size());
   for (int replay = -1; replay < replays; ++replay) {
     for (std::size_t i = 0; i < trials.size(); ++i) {
-      const double us = replay_us(graphs[i], trials[i].takes_part, runs);
+      const double us = replay_us(graphs[i], trials[i].takes_part, runs_for(passes));
       if (replay >= 0) samples[i].push_back(us / passes);
     }
   }
@@ -53,9 +52,34 @@ std::vector<double> Stopwatch::measure(const std::vector<Trial>& trials, int pas
   return medians;
 }
 
+std::vector<double> Stopwatch::time_each(const Trial& trial, int passes, int samples) {
+  detail::Backend& backend = backend_of(comm_);
+  const Stream stream = comm_.stream();
+  const View stamps = comm_.allocate_local((passes + 1) * sizeof(std::uint64_t));
+  const detail::Graph graph = backend.capture(stream, [&] {
+    backend.launch_with(gate_, {1, 1}, comm_.handle(), stream);
+    for (int pass = 0; pass <= passes; ++pass) {
+      backend.launch_with(stamp_, {1, 1}, stamps.data<std::uint64_t>() + pass, stream);
+      if (pass < passes) trial.queue(pass);
+    }
+  });
+  std::vector<double> times;
+  while (std::ssize(times) < samples) {
+    comm_.barrier();
+    for (int run = 0; run < runs_for(passes); ++run) graph(stream);
+    comm_.barrier();
+    const auto ns = download<std::uint64_t>(comm_, stamps.data(), passes + 1);
+    for (int pass = 0; pass < passes; ++pass)
+      times.push_back(static_cast<double>(std::ranges::max(all_gather(comm_, ns[pass + 1] - ns[pass]))) / 1e3);
+  }
+  return times;
+}
+
+// A GPU starts on a long graph of short kernels before all of it has been handed over, and then has to wait.
+int Stopwatch::runs_for(int passes) const { return comm_.backend() != "cpu" && passes >= 50 ? 2 : 1; }
+
 double Stopwatch::replay_us(const detail::Graph& graph, bool takes_part, int runs) {
   comm_.barrier();
-  // A GPU starts on a long graph of short kernels before all of it has been handed over, and then has to wait.
   for (int run = 0; run < runs; ++run) graph(comm_.stream());
   comm_.barrier();
   const auto intervals =

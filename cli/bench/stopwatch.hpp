@@ -26,7 +26,12 @@ class Stopwatch {
   /// machine's speed touches all alike.
   std::vector<double> measure(const std::vector<Trial>& trials, int passes, int replays);
 
+  /// Collective. The microseconds of at least `samples` passes, each on its slowest rank. The clock is read after each.
+  std::vector<double> time_each(const Trial& trial, int passes, int samples);
+
  private:
+  /// How often a graph is replayed in a row, of which the last counts.
+  int runs_for(int passes) const;
   /// Of the last of `runs` replays in a row.
   double replay_us(const detail::Graph& graph, bool takes_part, int runs);
 

@@ -52,13 +52,16 @@ TEST(BenchMoe, JsonHasItsFieldsForThreadsAndProcesses) {
 
 TEST(BenchMoe, TheExpertLayoutsAreExactInHalvesAndWhenQuantising) {
   for (const char* layout : {"--layout=experts", "--layout=experts_padded"}) {
-    const Outcome outcome = run_warpwire({"bench", "moe", "--backend=cpu", "--ranks=2", "--experts=7", "--top-k=3",
-                                          "--hidden=300", "--tokens=5", layout, "--halves", "--quantize", "--json"});
+    const Outcome outcome =
+        run_warpwire({"bench", "moe", "--backend=cpu", "--ranks=2", "--experts=7", "--top-k=3", "--hidden=300",
+                      "--tokens=5", layout, "--halves", "--quantize", "--copy-in", "--tail", "--json"});
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     const auto result = nlohmann::json::parse(outcome.out).at("results").at(0);
     EXPECT_EQ(result.at("rows"), 30);
     EXPECT_EQ(result.at("verified"), true);
-    for (const char* time : {"halves_us", "quantized_apart_us", "floor_us"}) EXPECT_GT(result.at(time), 0);
+    for (const char* time : {"halves_us", "quantized_apart_us", "copied_in_us", "single_median_us", "floor_us"})
+      EXPECT_GT(result.at(time), 0);
+    EXPECT_GE(result.at("single_p99_us"), result.at("single_median_us"));
   }
 }
 
