@@ -76,6 +76,10 @@ struct Dispatched : Routing {
   const std::int32_t* expert_counts = nullptr;  ///< [local experts]: the distinct tokens of each.
   /// [local experts + 1]: where each one's group starts, or in layout `tokens` the running sum of the counts.
   const std::int32_t* expert_offsets = nullptr;
+  /// The expert layouts only: [local experts], the row after each group's last in use.
+  const std::int32_t* expert_ends = nullptr;
+  /// Layout `tokens` only: [ranks + 1], where each rank's rows start, and then `count`.
+  const std::int32_t* source_offsets = nullptr;
   /// [rows, hidden] of the combine dtype. Experts may write here until the first combine, which then copies nothing.
   void* output = nullptr;
 

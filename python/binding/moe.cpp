@@ -88,6 +88,8 @@ void bind_results(nb::module_& module) {
   field("source", std::mem_fn(&Dispatched::source));
   field("expert_counts", std::mem_fn(&Dispatched::expert_counts));
   field("expert_offsets", std::mem_fn(&Dispatched::expert_offsets));
+  field("expert_ends", std::mem_fn(&Dispatched::expert_ends));
+  field("source_offsets", std::mem_fn(&Dispatched::source_offsets));
   field("output", std::mem_fn(&Dispatched::output));
 }
 

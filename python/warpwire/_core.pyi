@@ -178,6 +178,8 @@ class Dispatched(Routing):
     source: Memory
     expert_counts: Memory
     expert_offsets: Memory
+    expert_ends: Memory
+    source_offsets: Memory
     output: Memory
 
 class Layout(enum.Enum):

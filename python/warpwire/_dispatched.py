@@ -165,6 +165,20 @@ class Dispatched:
         return self._field("expert_offsets", "i32", (len(self._moe._local_experts) + 1,))
 
     @property
+    def expert_ends(self) -> Array:
+        """[local experts] int32: the row after each group's last in use. None in layout "tokens"."""
+        if self._moe._rows.layout == "tokens":
+            return None
+        return self._field("expert_ends", "i32", (len(self._moe._local_experts),))
+
+    @property
+    def source_offsets(self) -> Array:
+        """[ranks + 1] int32: where each rank's rows start, and then `count`. None in the expert layouts."""
+        if self._moe._rows.layout != "tokens":
+            return None
+        return self._field("source_offsets", "i32", (self._moe._size + 1,))
+
+    @property
     def output(self) -> Array:
         """[rows, hidden] of the combine dtype. If the experts write here, a combine copies nothing.
 

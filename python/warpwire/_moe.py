@@ -92,6 +92,7 @@ class MoeExchange:
             options = _moe_options.parse(**named)
         self._core = _core.Exchange(comm._core, options, None if memory is None else memory._core)
         self._rank = comm._core
+        self._size = comm.size
         self._libraries = comm._libraries
         self._wrapped: dict[object, Array] = {}
         self._rows = _moe_options.Rows.of(options, self._core.received_bytes, comm.fp8_dtype)

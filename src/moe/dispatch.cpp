@@ -146,6 +146,7 @@ Dispatched Exchange::received(const DispatchOptions& options, int tokens, int ma
   got.source = integers(arrays.source);
   got.expert_counts = integers(arrays.expert_counts);
   got.expert_offsets = integers(arrays.expert_offsets);
+  (shape_.by_expert() ? got.expert_ends : got.source_offsets) = integers(arrays.bounds);
   got.output = base + arrays.results;
   return got;
 }

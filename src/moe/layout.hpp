@@ -39,6 +39,7 @@ struct Shape {
   WW_HOST_DEVICE constexpr bool spans_nodes() const { return spread.nodes > 1; }
   /// Of `Dispatched::weights`, in a row.
   WW_HOST_DEVICE constexpr int weights_in_row() const { return by_expert() ? 1 : top_k; }
+  WW_HOST_DEVICE constexpr int bounds() const { return by_expert() ? most_experts : ranks + 1; }
   WW_HOST_DEVICE constexpr int scale_stride(int rows_of_room) const {
     return column_bytes == 4 ? (rows_of_room + 3) / 4 * 4 : (rows_of_room + 15) / 16 * 16;
   }
@@ -169,6 +170,7 @@ struct BufferOffsets {
     routing = carver.take(RoutingOffsets(shape, batch).bytes);
     expert_counts = carver.take(experts * sizeof(std::int32_t));
     expert_offsets = carver.take((experts + 1) * sizeof(std::int32_t));
+    bounds = carver.take(shape.bounds() * sizeof(std::int32_t));
     tallies = carver.take(shape.by_expert() ? 0 : shape.spread.largest_node * experts * sizeof(std::int32_t));
     ids = carver.take(shape.by_expert() ? 0 : rows * shape.top_k * sizeof(std::int64_t));
     notes = carver.take(shape.by_expert() ? rows * sizeof(Note) : 0);
@@ -191,6 +193,7 @@ struct BufferOffsets {
   std::size_t routing = 0;
   std::size_t expert_counts = 0;
   std::size_t expert_offsets = 0;
+  std::size_t bounds = 0;   ///< `Dispatched::expert_ends`, or in layout "tokens" its `source_offsets`.
   std::size_t tallies = 0;  ///< [sender in this node][most_experts]
   std::size_t ids = 0;
   std::size_t notes = 0;

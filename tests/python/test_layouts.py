@@ -92,6 +92,8 @@ def round_trip(comm, kind, layout, halves):
     for name, array in wanted.items():
         assert_same_bits(fetch(getattr(got, name)), array.reshape(axes + array.shape[1:]), name)
     assert fetch(got.expert_offsets).tolist() == offsets
+    assert fetch(got.expert_ends).tolist() == [offsets[i] + len(members(e)) for i, e in enumerate(local)]
+    assert got.source_offsets is None
     assert fetch(got.expert_counts).tolist() == fetch(moe.expert_totals).tolist() == [len(members(e)) for e in local]
     assert tuple(got.output.shape) == (*axes, HIDDEN)
 

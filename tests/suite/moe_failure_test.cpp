@@ -51,6 +51,7 @@ TEST(MoeFailure, AnIdOutOfRangeIsNamedAndLeavesNothingToWorkOn) {
       EXPECT_EQ(peek(comm, got.count, 1)[0], 0);
       EXPECT_TRUE(same(peek(comm, got.expert_counts, experts), std::vector<std::int32_t>(experts, 0)));
       EXPECT_TRUE(same(peek(comm, got.expert_offsets, experts + 1), std::vector<std::int32_t>(experts + 1, 0)));
+      EXPECT_TRUE(same(peek(comm, got.source_offsets, comm.size() + 1), std::vector<std::int32_t>(comm.size() + 1, 0)));
       EXPECT_TRUE(same(peek(comm, got.expert_ids.data, id_words), std::vector<std::int32_t>(id_words, -1)));
     });
   }

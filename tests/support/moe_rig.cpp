@@ -1,6 +1,7 @@
 #include "support/moe_rig.hpp"
 
 #include <map>
+#include <numeric>
 
 namespace warpwire::test {
 namespace {
@@ -160,6 +161,16 @@ void MoeRig::expect_received(const Batch& batch, const Dispatched& got) {
   EXPECT_TRUE(rows_hold(rows_at(got.source, 8), as_bytes(expected.source)));
   EXPECT_TRUE(holds(got.expert_counts, expected.expert_counts));
   EXPECT_TRUE(holds(got.expert_offsets, expected.expert_offsets));
+  if (options.layout == Layout::tokens) {
+    std::vector<std::int32_t> starts(comm.size() + 1);
+    for (int row = 0; row < expected.count; ++row) ++starts.at(expected.source.at(std::size_t{2} * row) + 1);
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    EXPECT_TRUE(holds(got.source_offsets, starts));
+  } else {
+    std::vector<std::int32_t> ends = expected.expert_counts;
+    std::ranges::transform(ends, expected.expert_offsets, ends.begin(), std::plus());
+    EXPECT_TRUE(holds(got.expert_ends, ends));
+  }
   if (!manner.weights) {
     EXPECT_TRUE(got.weights == nullptr || batch.tokens(comm.rank()) == 0);
   } else if (options.layout == Layout::tokens) {

@@ -17,7 +17,7 @@ class Counts {
 
   /// A sync must follow.
   WW_DEVICE void prepare() const {
-    for_each(Block{}, kByExpert ? 0 : shape().ranks, [&](int rank) { totals_.need[rank] = 0; });
+    for_each(Block{}, kByExpert ? 0 : shape().ranks, [&](int rank) { totals_.need[rank] = totals_.from[rank] = 0; });
   }
 
   /// A count is its own message, and orders nothing. Now and then all mailboxes get one, since one that lay unused for
@@ -62,6 +62,19 @@ class Counts {
     return false;
   }
 
+  /// In layout "tokens", one warp calls it.
+  WW_DEVICE void show_source_offsets() const {
+    const Warp warp;
+    std::uint32_t total = 0;
+    WW_NO_UNROLL
+    for (int source = warp.rank(); source - warp.rank() <= shape().ranks; source += kWarpSize) {
+      const std::uint32_t rows = source < shape().ranks ? totals_.from[source] : 0;
+      const std::uint32_t end = total + warp.running_sum(rows);
+      if (source <= shape().ranks) *workspace_.mine<std::uint32_t>(workspace_.arrays.bounds, source) = end - rows;
+      total = warp.shuffle(end, kWarpSize - 1);
+    }
+  }
+
  private:
   using Sum = BinSum;
 
@@ -74,6 +87,7 @@ class Counts {
                                epoch(), operation_, false);
     shared_add(&totals_.need[rank], post.message);
     if (source < workspace_.comm.rank()) shared_add(&plan_.first_row[rank], post.message);
+    if (rank == workspace_.comm.rank()) totals_.from[source] = post.message;
     return post.arrived;
   }
 

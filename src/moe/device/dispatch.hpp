@@ -201,6 +201,7 @@ class Dispatch {
     // The first warp is busy with that.
     if (!progress.closes || Warp{}.index() + 1 != Warp{}.count()) return progress;
     if (Warp{}.rank() == 0) record_round(progress);
+    if (!kByExpert && progress.ok) counts().show_source_offsets();
     if (kByExpert && progress.ok && shared_.replayed_tag == 0) add_to_totals(workspace_, table_);
     return progress;
   }

@@ -9,6 +9,7 @@ inline namespace WW_TARGET {
 /// Lives in shared memory.
 struct Totals {
   std::uint32_t need[kMaxLocalRanks];  ///< What the room of each rank of the node must hold.
+  std::uint32_t from[kMaxLocalRanks];  ///< In layout "tokens" within a node: the rows that each sends here.
   // Of this rank, as in RoutingHeader.
   std::int32_t count;
   std::int32_t extent;
@@ -71,6 +72,7 @@ WW_DEVICE void lay_out_groups(const Workspace& workspace, int capacity, int rank
     groups_of(workspace)[index] = group;
     *workspace.mine<std::uint32_t>(workspace.arrays.expert_counts, index) = sum.rows;
     *workspace.mine<std::uint32_t>(workspace.arrays.expert_offsets, index) = first_row;
+    *workspace.mine<std::uint32_t>(workspace.arrays.bounds, index) = first_row + sum.rows;
   }
   if (alignment == 1) end = shape.padded() ? experts * capacity : count;
   const std::uint32_t need = shape.padded() ? largest_in_warp(fullest) : end;
@@ -90,8 +92,10 @@ WW_DEVICE void close_groups(const Workspace& workspace, const TableHeader& table
   if (Block{}.rank() == 0) groups_of(workspace)[table.local_experts] = {totals.end, totals.count};
   for_each(Block{}, table.shown_experts - table.local_experts + 1, [&](int i) {
     const int index = table.local_experts + i;
-    if (index < table.shown_experts) *workspace.mine<std::int32_t>(workspace.arrays.expert_counts, index) = 0;
     *workspace.mine<std::int32_t>(workspace.arrays.expert_offsets, index) = totals.end;
+    if (index == table.shown_experts) return;
+    *workspace.mine<std::int32_t>(workspace.arrays.expert_counts, index) = 0;
+    *workspace.mine<std::int32_t>(workspace.arrays.bounds, index) = totals.end;
   });
 }
 

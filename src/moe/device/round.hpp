@@ -80,6 +80,8 @@ WW_DEVICE void leave_empty(const DispatchArguments& arguments, bool by_expert) {
   block.sync();
   if (block.rank() == 0) *workspace.mine<RoutingHeader>(workspace.arrays.routing) = {};
   if (!by_expert) blank_ids(arguments, {0, workspace.shape.rows});
+  for_each(block, workspace.shape.bounds(),
+           [&](int i) { *workspace.mine<std::int32_t>(workspace.arrays.bounds, i) = 0; });
   for_each(block, workspace.shape.most_experts + 1, [&](int i) {
     if (i < workspace.shape.most_experts) *workspace.mine<std::int32_t>(workspace.arrays.expert_counts, i) = 0;
     *workspace.mine<std::int32_t>(workspace.arrays.expert_offsets, i) = 0;

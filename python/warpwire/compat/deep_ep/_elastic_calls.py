@@ -90,6 +90,7 @@ class ElasticCalls:
                     keep(got.source[: route.rows]),
                     keep(got.expert_counts),
                     keep(got.expert_offsets),
+                    keep(got.expert_ends if expand else got.source_offsets[1:]),
                     None if got.extra is None else keep(got.extra[: route.rows]),
                 )
                 handle = EPHandle(

@@ -18,6 +18,8 @@ class Arrivals(NamedTuple):
     source: Tensor
     expert_counts: Tensor
     expert_offsets: Tensor
+    ends: Tensor
+    """Of each expert's rows in the expanded layout, and else of each rank's."""
     token_ids: Tensor | None
     """In the expanded layout, [rows, top-k]: all ids of each row's token."""
 
@@ -75,10 +77,10 @@ class EPHandle:
     def psum_num_recv_tokens_per_expert(self) -> Tensor:
         """[local experts] int32: where each group's rows end, or unexpanded the running sum of the aligned counts."""
         counts, offsets, alignment = self._arrivals.expert_counts, self._arrivals.expert_offsets, self.expert_alignment
+        if self.do_expand:
+            return self._arrivals.ends
         if alignment == 1:
             return offsets[1:]
-        if self.do_expand:
-            return offsets[:-1] + counts
         return ((counts + (alignment - 1)) // alignment * alignment).cumsum(0, dtype=torch.int32)
 
     @_Derived
@@ -86,10 +88,7 @@ class EPHandle:
         """[ranks] int32: the running sum of the tokens that came from each."""
         if self.do_expand:
             return self._tokens_up_to(self._keys()[0]).view(self._link.size, -1)[:, -1].contiguous()
-        count, source = self._arrivals[:2]
-        ranks = self._link.arange(self._link.size + 1)
-        rising = torch.where(self._link.arange(len(source)) < count, source[:, 0], ranks[-1])
-        return torch.searchsorted(rising, ranks[:-1], right=True, out_int32=True)
+        return self._arrivals.ends
 
     @_Derived
     def recv_src_metadata(self) -> Tensor:
@@ -109,10 +108,10 @@ class EPHandle:
 
     def _keys(self) -> tuple[Tensor, Tensor, Tensor]:
         """For each row: its token's number in the job or else the one past all, whether it is in use, and its group."""
-        count, source, counts, offsets, _ = self._arrivals
+        count, source, _, offsets, ends, _ = self._arrivals
         rows = self._link.arange(len(source))
         groups = torch.searchsorted(offsets[1:-1], rows, right=True)
-        in_use = rows < ((offsets[:-1] + counts)[groups] if self.do_expand else count)
+        in_use = rows < (ends[groups] if self.do_expand else count)
         most = self.num_max_tokens_per_rank
         return torch.where(in_use, source[:, 0] * most + source[:, 1], self._link.size * most), in_use, groups
 

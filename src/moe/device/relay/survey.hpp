@@ -118,6 +118,10 @@ class Survey {
               kept_.client_starts)[relay_.rails.inlet_of(source, relay_.own_node) * relay_.shape.bins + bin] =
               end - rows;
         }
+        if (!kByExpert && source < relay_.shape.ranks && local_at(bin) == relay_.comm.rank()) {
+          if (source == 0) *relay_.mine<std::uint32_t>(relay_.arrays.bounds) = 0;
+          *relay_.mine<std::uint32_t>(relay_.arrays.bounds, source + 1) = end;
+        }
         total = warp.shuffle(end, kWarpSize - 1);
       }
       if (warp.rank() == 0) shared_.rows[bin] = total;
