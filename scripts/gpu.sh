@@ -18,6 +18,7 @@
 #   host-time  what an eager call from Python costs the host, under MPS
 #   all-reduce ours beside the Triton example's and torch's symmetric memory, under MPS
 #   triton     put and get from Triton, under MPS
+#   flashinfer the exchange beside FlashInfer's, in green contexts. It needs flashinfer-python, so runs only if named
 #
 # WARPWIRE_UCX=DIR   a UCX with its CUDA module, for the tests and network. By default build/ucx
 # ROUTING_LOG=FILE   an OLMoE router log that test, bench, mps and network also replay
@@ -155,6 +156,9 @@ step_all-reduce() {
 }
 
 step_triton() { under_mps timeout 300 python3 -m warpwire run -n 2 -- python3 bench/triton_put_get.py; }
+
+# The first run compiles FlashInfer's module.
+step_flashinfer() { timeout 1800 python3 bench/flashinfer_all_to_all.py --plain 128; }
 
 (($# > 0)) || set -- build test test-mps memcheck soak bench layouts mps primitives network nvshmem \
   wheel pytest host-time all-reduce triton
