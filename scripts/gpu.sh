@@ -19,6 +19,7 @@
 #   all-reduce ours beside the Triton example's and torch's symmetric memory, under MPS
 #   triton     put and get from Triton, under MPS
 #   compat     a round trip through each drop-in module beside the native calls, under MPS
+#   flashinfer the exchange beside FlashInfer's, in green contexts. It needs flashinfer-python, so runs only if named
 #
 # WARPWIRE_UCX=DIR   a UCX with its CUDA module, for the tests and network. By default build/ucx
 # ROUTING_LOG=FILE   an OLMoE router log that test, bench, mps and network also replay
@@ -158,6 +159,8 @@ step_all-reduce() {
 step_triton() { under_mps timeout 300 python3 -m warpwire run -n 2 -- python3 bench/triton_put_get.py; }
 
 step_compat() { under_mps timeout 300 python3 bench/compat_round_trip.py --backend cuda; }
+# The first run compiles FlashInfer's module.
+step_flashinfer() { timeout 1800 python3 bench/flashinfer_all_to_all.py --plain 128; }
 
 (($# > 0)) || set -- build test test-mps memcheck soak bench layouts mps primitives network nvshmem \
   wheel pytest host-time all-reduce triton compat
