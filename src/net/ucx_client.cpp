@@ -73,12 +73,28 @@ class Client::Orders : public Endpoint {
     send_more();
   }
 
+  void send_more() {
+    RequestParameters parameters = wire_.tracked(RequestParameters::kFlags | RequestParameters::kMemoryType);
+    parameters.flags = RequestParameters::kSendEagerly | RequestParameters::kSendForReply;
+    while (works() && sent_ < pieces_.size() && bytes_under_way_ < kMostBytesUnderWay) {
+      const Piece& piece = pieces_[sent_];
+      const Order& order = piece.order;
+      const bool is_put = order.kind == Order::Kind::put;
+      if (is_put && piece.copier != nullptr && wire_.is_sending()) return;
+      ++sent_;
+      const std::byte* data = is_put ? stage(piece) : nullptr;
+      if (!works()) return;
+      bytes_under_way_ += order.bytes;
+      wire_.track(library().ucp_am_send_nbx(wire_.handle(), Order::kId, &order, sizeof order, data,
+                                            is_put ? order.bytes : 0, &parameters));
+    }
+  }
+
  private:
   struct Piece {
     Order order;
     std::byte* local;
-    HostCopier* copier;                     ///< For `local`, unless that is host memory.
-    std::unique_ptr<std::byte[]> staged{};  ///< What it has read of a put.
+    HostCopier* copier;  ///< For `local`, unless that is host memory.
   };
 
   bool works() const { return !trouble_ && wire_.works(); }
@@ -94,11 +110,11 @@ class Client::Orders : public Endpoint {
   }
 
   /// A put's bytes in host memory.
-  std::byte* stage(Piece& piece) {
+  const std::byte* stage(const Piece& piece) {
     if (piece.copier == nullptr) return piece.local;
-    piece.staged = std::make_unique_for_overwrite<std::byte[]>(piece.order.bytes);
-    succeeds([&] { piece.copier->read(piece.staged.get(), piece.local, piece.order.bytes); });
-    return piece.staged.get();
+    staged_.resize(std::max<std::size_t>(staged_.size(), piece.order.bytes));
+    succeeds([&] { piece.copier->read(staged_.data(), piece.local, piece.order.bytes); });
+    return staged_.data();
   }
 
   void add(Order::Kind kind, std::byte* local, HostCopier* copier, const RemoteRegion& region, std::uint64_t remote,
@@ -115,21 +131,6 @@ class Client::Orders : public Endpoint {
     send_more();
   }
 
-  void send_more() {
-    RequestParameters parameters = wire_.tracked(RequestParameters::kFlags | RequestParameters::kMemoryType);
-    parameters.flags = RequestParameters::kSendEagerly | RequestParameters::kSendForReply;
-    while (works() && sent_ < pieces_.size() && bytes_under_way_ < kMostBytesUnderWay) {
-      Piece& piece = pieces_[sent_++];
-      const Order& order = piece.order;
-      const bool is_put = order.kind == Order::Kind::put;
-      const std::byte* data = is_put ? stage(piece) : nullptr;
-      if (!works()) return;
-      bytes_under_way_ += order.bytes;
-      wire_.track(library().ucp_am_send_nbx(wire_.handle(), Order::kId, &order, sizeof order, data,
-                                            is_put ? order.bytes : 0, &parameters));
-    }
-  }
-
   Client& client_;
   std::uint64_t name_ = Reader(random_bytes(8)).integer<std::uint64_t>();
   std::deque<Piece> pieces_;  ///< Those with no answer.
@@ -138,7 +139,8 @@ class Client::Orders : public Endpoint {
   std::uint64_t answered_ = 0;
   std::uint64_t flush_ends_at_ = 0;
   std::optional<std::string> trouble_;
-  Wire wire_;  // Last, as it refers to the pieces.
+  std::vector<std::byte> staged_;  ///< One piece at a time, which stays in the cache.
+  Wire wire_;                      // Last, as it refers to the pieces.
 };
 
 Client::Client(Handle worker, HostCopier* copier) : worker_(worker), copier_(copier) {
@@ -146,6 +148,11 @@ Client::Client(Handle worker, HostCopier* copier) : worker_(worker), copier_(cop
 }
 
 std::unique_ptr<Endpoint> Client::connect(std::string_view address) { return std::make_unique<Orders>(*this, address); }
+
+void Client::send_more() {
+  if (copier_ == nullptr) return;
+  for (const auto& [name, endpoint] : endpoints_) endpoint->send_more();
+}
 
 void Client::take(const Answer& answer, std::span<std::byte> data, Handle /*sender*/) {
   if (const auto found = endpoints_.find(answer.endpoint); found != endpoints_.end()) found->second->take(answer, data);

@@ -19,6 +19,8 @@ class Client {
   Client& operator=(const Client&) = delete;
 
   std::unique_ptr<Endpoint> connect(std::string_view address);
+  /// After the worker has made progress, which may have freed an endpoint's staging.
+  void send_more();
 
  private:
   class Orders;

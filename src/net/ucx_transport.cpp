@@ -54,7 +54,11 @@ class UcxWorker : public Worker {
     return client_ ? client_->connect(address) : ucx::connect(worker_.get(), address);
   }
 
-  bool progress() override { return ucx_.ucp_worker_progress(worker_.get()) != 0; }
+  bool progress() override {
+    const bool worked = ucx_.ucp_worker_progress(worker_.get()) != 0;
+    if (client_) client_->send_more();
+    return worked;
+  }
 
   std::optional<int> arm() override {
     if (progress() || ucx_.ucp_worker_arm(worker_.get()) == Status::busy) return std::nullopt;

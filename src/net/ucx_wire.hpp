@@ -24,6 +24,7 @@ class Wire {
   void track(Request request);
   void note(Status status) { outcome_->note(status); }
 
+  bool is_sending() const { return outcome_->requests != 0; }
   bool works() const { return outcome_->first_error == Status::ok; }
   std::optional<std::string> trouble() const;
 
