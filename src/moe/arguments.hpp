@@ -90,6 +90,7 @@ struct CombineArguments {
   int tokens;
   const std::byte* y;
   std::int64_t y_rows;
+  bool spares_own_rows;  ///< Those that this rank sent itself are read from `y`, and not brought into the buffer.
   const float* weights;
   const std::byte* biases[kMaxBiases];
   int bias_count;

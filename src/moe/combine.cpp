@@ -151,6 +151,12 @@ void Exchange::keep_inputs(moe::CombineArguments& arguments) const {
 
 void Exchange::launch(moe::CombineArguments& arguments, Stream stream) const {
   const bool stages = shape_.packed_bytes != 0 || arguments.y != window_->local() + arguments.site.arrays.results;
+  const ByteRange y{arguments.y, static_cast<std::size_t>(std::min<std::int64_t>(arguments.y_rows, shape_.rows)) *
+                                     shape_.result_bytes};
+  arguments.spares_own_rows =
+      stages && arguments.halves.send && arguments.halves.receive && shape_.packed_bytes == 0 && !shape_.by_expert() &&
+      !shape_.spans_nodes() &&
+      !y.overlaps({arguments.out, static_cast<std::size_t>(arguments.tokens) * shape_.result_bytes});
   scheduler_.queue(arguments, stages && arguments.halves.send, stream);
 }
 

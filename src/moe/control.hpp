@@ -17,6 +17,9 @@ inline constexpr int kMaxSpeakers = 32;
 /// A CPU's one thread looks at their mailboxes one by one.
 WW_HOST_DEVICE constexpr int most_speakers(int warp_size) { return warp_size == 1 ? 4 : kMaxSpeakers; }
 
+/// So often every mailbox gets a post, since one that lay unused for 2^31 epochs would seem to be from the future.
+inline constexpr std::uint64_t kEpochsPerRefresh = 1 << 30;
+
 /// Hands out offsets one after another, each on a cache line of its own.
 class Carver {
  public:
@@ -71,8 +74,10 @@ struct ControlOffsets {
     results_ready = carver.take(ranks * sizeof(std::uint64_t));
     results_read = carver.take(ranks * sizeof(std::uint64_t));
     counts = carver.take(ranks * kMaxBins * sizeof(std::uint64_t));
+    tallies = carver.take(ranks <= kMaxLocalRanks ? ranks * kMaxBins * sizeof(std::uint64_t) : 0);
     const std::size_t start = carver.end() * buffer;
     state += start, terms += start, rows_sent += start, results_ready += start, results_read += start, counts += start;
+    tallies += start;
   }
 
   /// Of all buffers.
@@ -84,6 +89,7 @@ struct ControlOffsets {
   std::size_t results_ready = 0;  ///< The source's results may be read.
   std::size_t results_read = 0;   ///< The source has finished reading this rank's results.
   std::size_t counts = 0;         ///< [source][kMaxBins]
+  std::size_t tallies = 0;        ///< Likewise, within one node: its tokens for each of this rank's experts.
 };
 
 }  // namespace warpwire::detail::moe

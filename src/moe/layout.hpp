@@ -118,6 +118,10 @@ struct alignas(16) RoutingHeader {
   std::int32_t groups;
   std::uint32_t placement;   ///< TableHeader::placement
   std::uint32_t generation;  ///< Of a saved copy: Vitals::generation.
+  struct {
+    std::uint32_t begin;
+    std::uint32_t end;
+  } own{};  ///< In layout "tokens" within a node: the rows that this rank sent itself.
 };
 
 /// All that a combine needs to know of a dispatch, in one run of bytes that can be copied elsewhere.

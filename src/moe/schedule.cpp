@@ -14,9 +14,16 @@ namespace {
 // Shared memory for each warp's bulk copies, and a bound on all that a bulk kernel needs.
 constexpr std::uint32_t kDispatchStagingBytes = 4096;
 constexpr std::uint32_t kCombineStagingBytes = 6144;
+// Where it only sums, a few warps with long copies make the best use of the memory.
+constexpr int kSummingWarps = 8;
+constexpr std::uint32_t kSummingPieceBytes = 2048;
+constexpr std::uint32_t kSummingStagingBytes = 8 * kSummingPieceBytes;
 constexpr std::size_t kMostSharedBytes = 32 * kCombineStagingBytes + (16 << 10);
 
 constexpr std::size_t kFewestWarps = 8;
+// Beside those that have rows, where there is room.
+constexpr std::size_t kWaitingWarps = 3;
+constexpr std::size_t kBriefBytes = 256 << 10;  // For each block.
 constexpr std::size_t kLoneBlockBytes = 64 << 10;
 // Up to so much traffic for each, blocks that announce their own rows end a dispatch sooner than more blocks would.
 constexpr std::size_t kSpeakerBytes = 96 << 10;
@@ -33,7 +40,7 @@ struct Thresholds {
 constexpr Thresholds kCpu{
     .bytes_per_block = 1 << 20, .bulk_bytes = 4 << 20, .max_piece_size = 1U << 30, .local_piece_bytes = 1U << 30};
 constexpr Thresholds kGpu{
-    .bytes_per_block = 2 << 10, .bulk_bytes = 2 << 20, .max_piece_size = 4096, .local_piece_bytes = 2560};
+    .bytes_per_block = 16 << 10, .bulk_bytes = 2 << 20, .max_piece_size = 4096, .local_piece_bytes = 2560};
 
 }  // namespace
 
@@ -147,7 +154,7 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
   arguments.staging_bytes = bulk && !on_cpu() ? kDispatchStagingBytes : 0;
 
   // If there are enough warps, each gets one part, and a token's side bytes and description get one each.
-  const int warps_for_token = blocks * warps_ / std::max(arguments.tokens, 1);
+  const int warps_for_token = blocks * working_warps(traffic, blocks) / std::max(arguments.tokens, 1);
   const bool has_side_bytes = arguments.scales != nullptr || arguments.extra != nullptr;
   const int other_parts = has_side_bytes && warps_for_token >= 8 ? 2 : 1;
   if (shape_.quantize == Quantize::none) {
@@ -205,12 +212,17 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
   const bool bulk = wants_bulk(combine_, traffic, blocks);
   arguments.staging_bytes = bulk && !on_cpu() ? kCombineStagingBytes : 0;
   const bool packed = shape_.packed_bytes != 0;
-  arguments.cut =
-      cut_rows(packed ? shape_.hidden : shape_.result_bytes, blocks * warps_ / std::max(arguments.tokens, 1),
-               std::max(packed ? 128 : 64, 16 * warp_size_), arguments.tokens);
+  arguments.cut = cut_rows(packed ? shape_.hidden : shape_.result_bytes,
+                           blocks * working_warps(traffic, blocks) / std::max(arguments.tokens, 1),
+                           std::max(packed ? 128 : 64, 16 * warp_size_), arguments.tokens);
   const std::size_t parts = arguments.halves.receive ? tokens * arguments.cut.parts : 0;
-  const Launch launch =
-      launch_of(bulk ? *combine_.bulk : combine_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  Launch launch = launch_of(bulk ? *combine_.bulk : combine_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  if (arguments.staging_bytes != 0 && !stages) {
+    arguments.staging_bytes = kSummingStagingBytes;
+    arguments.cut = cut_rows(shape_.result_bytes, static_cast<int>(divide_up(shape_.result_bytes, kSummingPieceBytes)),
+                             16 * warp_size_, arguments.tokens);
+    launch.shape = {blocks, kSummingWarps, std::size_t{kSummingStagingBytes} * kSummingWarps, true};
+  }
   arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, true);
   return launch;
 }
@@ -219,6 +231,18 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
 int Scheduler::blocks_for(Traffic traffic) const {
   const std::size_t bytes = traffic.known_bytes + traffic.possible_bytes / (on_cpu() ? 4 : 1);
   return static_cast<int>(std::clamp<std::size_t>(bytes / (on_cpu() ? kCpu : kGpu).bytes_per_block, 1, max_blocks_));
+}
+
+// A brief kernel takes at most half an SM's registers, so that the next can start beside it.
+int Scheduler::most_warps(Traffic traffic, int blocks) const {
+  const bool brief = (traffic.known_bytes + traffic.possible_bytes) / blocks <= kBriefBytes;
+  return brief && dispatch_.vector.can_start_early ? warps_ / 2 : warps_;
+}
+
+// Such a kernel also keeps some warps free to wait.
+int Scheduler::working_warps(Traffic traffic, int blocks) const {
+  const int warps = most_warps(traffic, blocks);
+  return warps < warps_ ? warps - 2 : warps;
 }
 
 bool Scheduler::wants_bulk(const Kernels& kernels, Traffic traffic, int blocks) const {
@@ -249,8 +273,9 @@ Deal Scheduler::deal(const Cut& cut, int rows, const LaunchShape& shape, bool ma
 Launch Scheduler::launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts,
                             std::uint32_t staging_bytes) const {
   const std::size_t bytes = traffic.known_bytes + traffic.possible_bytes;
-  const std::size_t wanted = std::max({divide_up(parts, blocks), bytes / blocks / kBytesPerWarp, kFewestWarps});
-  const auto warps = static_cast<int>(std::min<std::size_t>(wanted, warps_));
+  const std::size_t wanted =
+      std::max({divide_up(parts, blocks) + kWaitingWarps, bytes / blocks / kBytesPerWarp, kFewestWarps});
+  const auto warps = static_cast<int>(std::min<std::size_t>(wanted, most_warps(traffic, blocks)));
   return {kernel, {blocks, warps, std::size_t{staging_bytes} * warps, true}};
 }
 

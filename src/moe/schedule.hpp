@@ -55,6 +55,8 @@ class Scheduler {
 
   bool on_cpu() const { return warp_size_ == 1; }
   int blocks_for(Traffic traffic) const;
+  int most_warps(Traffic traffic, int blocks) const;
+  int working_warps(Traffic traffic, int blocks) const;
   bool wants_bulk(const Kernels& kernels, Traffic traffic, int blocks) const;
   Cut cut_rows(std::uint32_t row_size, int pieces_wanted, std::uint32_t unit, int rows) const;
   int experts_to_tally(int tokens, int blocks) const;

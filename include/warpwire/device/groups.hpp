@@ -17,17 +17,13 @@ struct Thread {
   WW_DEVICE void sync() const {}
   WW_DEVICE bool all(bool value) const { return value; }
 
-  /// `Block::depart` by one thread of each block, for what came before the block's last sync, while the others go on.
-  /// True in the last.
-  WW_DEVICE bool depart(std::uint64_t* counter) const {
-    // Releases this block's accesses to, and acquires those of, the same addition in the other blocks.
-    return is_last(counter, target::fetch_add_acq_rel<Scope::device>(counter, std::uint64_t{1}));
-  }
-
- private:
-  friend struct Block;
-
-  WW_DEVICE static bool is_last(std::uint64_t* counter, std::uint64_t before) {
+  /// `Block::depart_from_reads` by one thread of each block, for what came before the block's last sync, while the
+  /// others go on.
+  WW_DEVICE bool depart_from_reads(std::uint64_t* counter) const {
+    // Releases this block's loads to, and acquires those of, the same addition in the other blocks.
+    const std::uint64_t before = target::kUsedLoadsAreDone
+                                     ? target::fetch_add_relaxed<Scope::device>(counter, std::uint64_t{1})
+                                     : target::fetch_add_acq_rel<Scope::device>(counter, std::uint64_t{1});
     const bool last = before + 1 == static_cast<std::uint64_t>(target::grid_blocks());
     if (last) *counter = 0;
     return last;
@@ -110,10 +106,8 @@ struct Block {
   /// `depart` where the last block need know only that the others have finished reading. It covers the loads whose
   /// values have been stored or branched on, and perhaps nothing else.
   WW_DEVICE bool depart_from_reads(std::uint64_t* counter) const {
-    if constexpr (!target::kUsedLoadsAreDone) return depart(counter).last;
     sync();
-    return !all(rank() != 0 ||
-                !Thread::is_last(counter, target::fetch_add_relaxed<Scope::device>(counter, std::uint64_t{1})));
+    return count() == 1 || !all(rank() != 0 || !Thread{}.depart_from_reads(counter));
   }
 };
 

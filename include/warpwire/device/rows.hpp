@@ -24,17 +24,19 @@ class RowMover {
   /// Call it before the first move, and after each wait that makes more rows readable or writable.
   WW_DEVICE void begin() { rows_.begin(); }
 
-  /// Reads `bytes` once and writes them to `count` places, at most kMaxRowFanOut.
+  /// Reads `bytes` once and writes them to `count` places, at most kMaxRowFanOut. kReuse says how soon the cache
+  /// may let what is written go.
+  template <Reuse kReuse = Reuse::likely>
   WW_DEVICE void copy(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
-    rows_.copy(from, to, count, bytes);
+    rows_.template copy<kReuse>(from, to, count, bytes);
   }
 
   /// Adds `count` rows of T (float, Half or Bfloat16) to +0 in f32, in the order given, and rounds once. A
   /// row with a weight is added by a fused multiply-add.
-  template <class T>
+  template <class T, Reuse kReuse = Reuse::likely>
   WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
                      const float* weights = nullptr) {
-    rows_.template sum<T>(from, count, to, bytes, weights);
+    rows_.template sum<T, kReuse>(from, count, to, bytes, weights);
   }
 
   /// Replaces each of the rows with that sum.

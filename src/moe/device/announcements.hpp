@@ -13,23 +13,24 @@ class Announcements {
   WW_DEVICE Announcements(const Workspace& workspace, Operation operation, std::uint32_t tag)
       : workspace_(workspace), operation_(operation), tag_(tag) {}
 
-  /// By the block that is `speaker` of so many. What it did before its last sync goes with the post.
-  WW_DEVICE void post(int speaker, int speakers) const {
-    const Block block;
-    // The receiver cannot know how many speak, so the first fills the other mailboxes.
-    if (speaker == 0) {
-      for_each(block, workspace_.shape.ranks * kInUse, [&](int i) {
-        if (i % kInUse >= speakers && workspace_.takes_part(i / kInUse))
-          mailbox_at(i / kInUse, i % kInUse)->post_alone(operation_.call, tag_);
-      });
-    }
-    workspace_.for_each_local<false>([&](int peer) { mailbox_at(peer, speaker)->post(operation_.call, tag_); });
+  /// By the block that is this `speaker`. What it did before its last sync goes with the post.
+  WW_DEVICE void post(int speaker) const {
+    for_each(Block{}, workspace_.shape.ranks, [&](int peer) {
+      if (workspace_.takes_part(peer)) mailbox_at(peer, speaker)->post(operation_.call, tag_);
+    });
   }
 
-  /// kSpeakers is the most that any rank may have.
+  /// A receiver cannot know how many speak, so one block fills the other mailboxes, once the credits have come.
+  WW_DEVICE void post_for_the_silent(int speakers) const {
+    for_each_from_last(workspace_.shape.ranks * kInUse, Warp{}.count() > 1 ? kWarpSize : 0, [&](int i) {
+      if (i % kInUse >= speakers && workspace_.takes_part(i / kInUse))
+        mailbox_at(i / kInUse, i % kInUse)->post_alone(operation_.call, tag_);
+    });
+  }
+
+  /// kSpeakers is the most that any rank may have. `ok` is this thread's own, and without it that waits for nothing.
   template <int kSpeakers = most_speakers(kWarpSize)>
-  WW_DEVICE bool await(bool counted) const {
-    bool ok = true;
+  WW_DEVICE bool await(bool ok, bool counted) const {
     for_each(Block{}, workspace_.shape.ranks * kSpeakers, [&](int i) {
       const int source = i / kSpeakers;
       const int speaker = i % kSpeakers;

@@ -3,6 +3,7 @@
 
 #include "moe/device/combine.hpp"
 #include "moe/device/prefetch.hpp"
+#include "moe/device/turns.hpp"
 #include "warpwire/device/quantize.hpp"
 
 namespace warpwire::detail::moe {
@@ -42,8 +43,11 @@ class RowSums {
     constexpr std::uint32_t kPiece = kWarpSize == 1 ? 1 << 16 : (kPacked ? 2048 : 5120);
     auto* to = workspace_.mine<std::byte>(shown());
     const std::size_t result_bytes = shape().result_bytes;
-    if (!kPacked && header.extent == header.count)
-      return copy_by_all(mover, arguments_.y, to, header.count * result_bytes);
+    if (!kPacked && header.extent == header.count) {
+      const bool spares = arguments_.spares_own_rows;
+      return copy_by_all(mover, arguments_.y, to, header.count * result_bytes,
+                         {spares ? header.own.begin * result_bytes : 0, spares ? header.own.end * result_bytes : 0});
+    }
     const RowsInUse in_use(arguments_.routing, header.groups);
     const std::uint32_t pieces = (row_size() + kPiece - 1) / kPiece;
     for_each_by_warps(static_cast<std::size_t>(header.count) * pieces, [&](std::size_t index) {
@@ -77,7 +81,7 @@ class RowSums {
       if constexpr (kPacked) {
         sum_fp8_rows<T>({rows(), factors, routes_, count, shape().packed_scales}, {shape().hidden, start, size}, out);
       } else {
-        mover.template sum<T>(rows(), count, out, size, factors);
+        mover.template sum<T, Reuse::unlikely>(rows(), count, out, size, factors);
       }
       warp.sync();
       turns_.next();
@@ -130,8 +134,9 @@ class RowSums {
       const bool wanted = route.rank >= 0 && (route.first == i || weighted);
       const Warp::Tally tally = warp.tally(wanted);
       if (wanted) {
-        rows()[routes_ + tally.before] =
-            workspace_.at<std::byte>(route.rank, shown() + (kPacked ? 0 : piece.start), route.row * shown_bytes());
+        const bool spared = arguments_.spares_own_rows && route.rank == workspace_.comm.rank();
+        rows()[routes_ + tally.before] = (spared ? arguments_.y : workspace_.at<std::byte>(route.rank, shown())) +
+                                         route.row * shown_bytes() + (kPacked ? 0 : piece.start);
         weights()[routes_ + tally.before] = weight;
         Counters* counters = workspace_.table.counters;
         if (counters != nullptr && piece.start == 0) device_add(&counters[route.rank].combine_rows, std::uint64_t{1});

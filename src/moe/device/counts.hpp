@@ -20,11 +20,10 @@ class Counts {
     for_each(Block{}, kByExpert ? 0 : shape().ranks, [&](int rank) { totals_.need[rank] = totals_.from[rank] = 0; });
   }
 
-  /// A count is its own message, and orders nothing. Now and then all mailboxes get one, since one that lay unused for
-  /// 2^31 epochs would seem to be from the future.
+  /// A count is its own message, and orders nothing.
   WW_DEVICE void post() const {
     const Warp warp;
-    const int bins = epoch() % (1U << 30) == 0 ? kMaxBins : shape().bins;
+    const int bins = epoch() % kEpochsPerRefresh == 0 ? kMaxBins : shape().bins;
     WW_NO_UNROLL
     for (int peer = warp.index(); peer < shape().ranks; peer += warp.count()) {
       auto* row = workspace_.at<Mailbox>(peer, workspace_.control.counts, workspace_.comm.rank() * kMaxBins);
@@ -41,7 +40,8 @@ class Counts {
       WW_NO_UNROLL
       for (int rank = warp.index(); rank < shape().ranks; rank += warp.count()) lay_out_experts(rank, ok);
     } else {
-      for_each(Block{}, shape().ranks * shape().ranks, [&](int i) {
+      // The last warp has the terms to watch.
+      for_each_from_last(shape().ranks * shape().ranks, Warp{}.count() > 1 ? kWarpSize : 0, [&](int i) {
         const int source = shape().ranks_divisor.into(i);
         if (ok && workspace_.takes_part(source)) ok = add_count(source, i - source * shape().ranks);
       });
@@ -62,7 +62,7 @@ class Counts {
     return false;
   }
 
-  /// In layout "tokens", one warp calls it.
+  /// In layout "tokens", one warp calls it, after it has written the header.
   WW_DEVICE void show_source_offsets() const {
     const Warp warp;
     std::uint32_t total = 0;
@@ -71,13 +71,13 @@ class Counts {
       const std::uint32_t rows = source < shape().ranks ? totals_.from[source] : 0;
       const std::uint32_t end = total + warp.running_sum(rows);
       if (source <= shape().ranks) *workspace_.mine<std::uint32_t>(workspace_.arrays.bounds, source) = end - rows;
+      if (source == workspace_.comm.rank())
+        workspace_.mine<RoutingHeader>(workspace_.arrays.routing)->own = {end - rows, end};
       total = warp.shuffle(end, kWarpSize - 1);
     }
   }
 
  private:
-  using Sum = BinSum;
-
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
   WW_DEVICE std::uint64_t epoch() const { return operation_.call; }
 
@@ -91,43 +91,11 @@ class Counts {
     return post.arrived;
   }
 
-  /// Looking at several sources at once saves a trip for each, so the wait for one comes only after some such looks.
-  WW_DEVICE Sum sum_of(int bin, bool& ok) const {
-    constexpr int kInFlight = 8;
-    constexpr int kLooks = kKernelsAreFenced ? 32 : 1;
-    const auto* column = workspace_.mine<Mailbox>(workspace_.control.counts, bin);
-    Sum sum{0, 0};
-    int looks = 0;
-    WW_NO_UNROLL
-    for (int first = 0; ok && first < shape().ranks;) {
-      const std::uint32_t wanted = workspace_.taking_part(first, lesser(kInFlight, shape().ranks - first));
-      Mailbox copies[kInFlight];
-      WW_UNROLL
-      for (int i = 0; i < kInFlight; ++i)
-        copies[i] = column[std::ptrdiff_t{first + i} * kMaxBins].copy_if((wanted >> i & 1) != 0);
-      Sum more = sum;
-      int late = -1;
-      WW_UNROLL
-      for (int i = kInFlight - 1; i >= 0; --i) {
-        const Post post = copies[i].held(epoch());
-        if (!post.arrived && (wanted >> i & 1) != 0) late = first + i;
-        more.rows += post.message;
-        more.before += first + i < workspace_.comm.rank() ? post.message : 0;
-      }
-      if (late < 0) {
-        sum = more;
-        first += kInFlight;
-      } else if (++looks >= kLooks) {
-        ok = workspace_.comm.wait_post(column[std::ptrdiff_t{late} * kMaxBins], late, epoch(), operation_).arrived;
-      }
-    }
-    return sum;
-  }
-
   WW_DEVICE void lay_out_experts(int rank, bool& ok) const {
     lay_out_groups(
-        workspace_, capacity_, rank, rank, totals_, [&](int expert) { return sum_of(expert, ok); },
-        [&](int expert, Group group, Sum sum) {
+        workspace_, capacity_, rank, rank, totals_,
+        [&](int expert) { return sum_column(workspace_, workspace_.control.counts, expert, operation_, ok); },
+        [&](int expert, Group group, BinSum sum) {
           plan_.first_row[expert] += group.first_row + sum.before;
           plan_.gap[expert] = group.first_row - group.rows_before;
           return ok && Block{}.index() == 0;

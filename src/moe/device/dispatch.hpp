@@ -3,11 +3,11 @@
 
 #include "moe/device/announcements.hpp"
 #include "moe/device/arranger.hpp"
+#include "moe/device/batch_sender.hpp"
 #include "moe/device/counts.hpp"
 #include "moe/device/expert_counts.hpp"
 #include "moe/device/prefetch.hpp"
 #include "moe/device/round.hpp"
-#include "moe/device/token_sender.hpp"
 
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
@@ -30,7 +30,7 @@ struct DispatchShared {
   Totals totals;
   // The same for all threads, which have few registers.
   TableHeader table;
-  Span own_tokens;
+  std::uint64_t epoch;
   int dirty_rows;
   std::uint32_t replayed_tag;
   bool closes;
@@ -47,22 +47,22 @@ class Dispatch {
         workspace_(arguments.site),
         table_(shared.table),
         planner_(arguments, workspace_, shared.plan),
-        turns_(arguments.cut, arguments.deal, arguments.tokens),
         mover_(arguments.staging_bytes) {}
 
   WW_DEVICE void run() {
     prepare();
     await_previous_kernel();
-    epoch_ = workspace_.state().dispatch_epoch + (arguments_.halves.send ? 1 : 0);
     Progress progress = arguments_.halves.send ? send() : resume();
     if (arguments_.halves.receive && (progress.closes || arguments_.arranges)) {
-      progress.ok = progress.ok && await_rows(progress);
+      progress.ok = progress.ok && await_rows(progress.closes);
       if (progress.ok) receive(progress);
     }
     if (progress.closes && !progress.ok) leave_empty(arguments_, kByExpert);
   }
 
  private:
+  using Sender = BatchSender<kByExpert, kKind.path, kKind.quantizes>;
+
   struct Progress {
     bool ok;
     bool closes;  ///< One block does what is left, once all have read the state.
@@ -71,151 +71,122 @@ class Dispatch {
 
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
   WW_DEVICE const BufferOffsets& arrays() const { return workspace_.arrays; }
-  WW_DEVICE Operation operation() const { return {"dispatch", epoch_}; }
+  WW_DEVICE Operation operation() const { return {"dispatch", shared_.epoch}; }
   WW_DEVICE RoutingHeader& header() const { return *workspace_.mine<RoutingHeader>(arrays().routing); }
 
   WW_DEVICE Counts<kByExpert> counts() const {
     return {arguments_, workspace_, shared_.plan, shared_.totals, operation()};
   }
+  WW_DEVICE Terms terms() const { return {arguments_, workspace_, table_.placement, operation()}; }
   WW_DEVICE int rows_in_use() const {
     return kByExpert ? shared_.totals.count : static_cast<int>(shared_.totals.need[workspace_.comm.rank()]);
   }
   WW_DEVICE bool blocks_speak() const { return !kByExpert && arguments_.tallied != 0; }
 
+  WW_DEVICE Announcements announcements() const { return {workspace_, operation(), shared_.replayed_tag}; }
+
   /// All that need not wait for the kernel before.
   WW_DEVICE void prepare() {
+    const TableHeader table = *workspace_.table.header;
     if (arguments_.halves.send) {
-      prefetch_inputs(arguments_, workspace_, turns_);
-      planner_.prepare();
+      prefetch_routing(arguments_, workspace_);
       counts().prepare();
+      planner_.prepare();
     }
-    if (block_.rank() + 1 == block_.size()) {
-      shared_.table = *workspace_.table.header;
-      shared_.own_tokens = turns_.rows_of_block();
-    }
+    if (block_.rank() == 0) shared_.table = table;
     block_.sync();
   }
 
   WW_DEVICE Progress send() {
-    // These load while the ids do.
+    const bool planned = planner_.count_rows(Warp{}.index() != 0 || read_state());
+    post_counts(planned);
+    prefetch_rows(arguments_);
+    Sender sender(arguments_, workspace_, shared_.lists, mover_);
+    if (blocks_speak() && block_.rank() == 0)
+      shared_.closes = Thread{}.depart_from_reads(&workspace_.state().blocks_finished);
+    const bool ok = await_counts(planned);
+    if (ok) send_rows(sender);
+    return announce_rows(ok);
+  }
+
+  WW_DEVICE void send_rows(Sender& sender) {
+    let_next_kernel_start();
+    if (blocks_speak()) send_tallied();
+    sender.send(planner_, shared_.peers);
+    if (!kByExpert) blank_unused_ids(arguments_, shared_.dirty_rows, rows_in_use());
+    if (block_.index() != 0) return;
+    announcements().post_for_the_silent(blocks_speak() ? block_.count() : 1);
+    if (kByExpert) close_groups(workspace_, table_, shared_.totals);
+    if (!kByExpert && block_.rank() + 1 == block_.size()) show_one_group(workspace_, rows_in_use());
+  }
+
+  /// The first warp does it for all. False if the call may not start.
+  WW_DEVICE bool read_state() const {
+    const State& state = workspace_.state();
+    const Operation call{"dispatch", state.dispatch_epoch + 1};
+    const std::uint64_t pending = state.pending;
     const bool healthy = !workspace_.comm.failed();
-    const std::uint64_t pending = workspace_.state().pending;
-    if (block_.rank() + 1 == block_.size()) {
-      shared_.replayed_tag = arguments_.replayed != nullptr ? arguments_.replayed->tag : 0;
-      if (!kByExpert) shared_.dirty_rows = rows_with_ids(arguments_, workspace_);
-    }
-    bool ok = planner_.count_rows(shared_.own_tokens.begin, operation()) &&
-              block_.all(healthy && is_in_turn(workspace_, operation(), pending, 0) &&
-                         may_use_window(workspace_, operation()) && replay_fits(arguments_, table_, operation()));
-    ok = exchange_counts(ok);
-    if (ok) {
-      let_next_kernel_start();
-      send_rows();
-      if (blocks_speak()) send_tallied();
-      if (!kByExpert) blank_unused_ids(arguments_, shared_.dirty_rows, rows_in_use());
-    }
-    return announce_rows({ok, false, ok ? rows_in_use() : 0});
+    const std::uint32_t replayed_tag = arguments_.replayed != nullptr ? arguments_.replayed->tag : 0;
+    const int dirty_rows = kByExpert ? 0 : rows_with_ids(arguments_, workspace_);
+    if (block_.rank() == 0)
+      shared_.epoch = call.call, shared_.replayed_tag = replayed_tag, shared_.dirty_rows = dirty_rows;
+    return healthy && is_in_turn(workspace_, call, pending, 0) && may_use_window(workspace_, call) &&
+           replay_fits(arguments_, table_, call);
   }
 
   /// The last block posts. Once its counts have come, all of a peer's blocks have their SMs, and the next kernel cannot
   /// take one that a peer on the same GPU needs for this call.
-  WW_DEVICE bool exchange_counts(bool ok) const {
-    const Terms terms(arguments_, workspace_, table_.placement, operation());
-    if (ok && block_.index() + 1 == block_.count()) {
-      counts().post();
-      terms.post();
-      if (kByExpert) block_.sync();
-    }
-    // The first threads and the last have mailboxes to watch.
-    if (blocks_speak() && block_.rank() == block_.size() / 2)
-      shared_.closes = Thread{}.depart(&workspace_.state().blocks_finished);
-    if (!block_.all(ok && counts().await(terms.await(shared_.peers))) || !counts().fit(shared_.peers)) return false;
-    if (block_.index() != 0) return true;
-    if (kByExpert) close_groups(workspace_, table_, shared_.totals);
-    if (!kByExpert && block_.rank() == 0) show_one_group(workspace_, rows_in_use());
-    return true;
+  WW_DEVICE void post_counts(bool planned) const {
+    const bool posts = planned && block_.index() + 1 == block_.count();
+    if (posts) terms().post();
+    block_.sync();
+    if (posts) counts().post();
+    if (posts && kByExpert) block_.sync();
   }
 
-  WW_DEVICE void send_rows() {
-    TokenSender<kByExpert, kKind.path> sender(arguments_, workspace_, shared_.lists, mover_);
-    mover_.begin();
-    WW_NO_UNROLL
-    for (int token = shared_.own_tokens.begin; token < shared_.own_tokens.end;) {
-      token = planner_.visit(token, token == shared_.own_tokens.begin, operation());
-      WW_NO_UNROLL
-      for (; turns_.has_one() && turns_.row() < token; turns_.next()) {
-        send_part(sender, turns_.row(), turns_.part(), planner_.routes_of(turns_.row(), sender.routes()));
-        Warp{}.sync();
-      }
-    }
-    mover_.finish();
+  WW_DEVICE bool await_counts(bool planned) const {
+    return block_.all(planned && counts().await(terms().await(shared_.peers))) && counts().fit(shared_.peers);
   }
 
-  /// After the pieces of its row, a token has one or two parts for its side bytes and its description.
-  WW_DEVICE void send_part(TokenSender<kByExpert, kKind.path>& sender, int token, int part, int route_count) const {
-    const Cut& cut = arguments_.cut;
-    const bool goes = sender.take(token, route_count);
-    if (goes && part < cut.pieces) {
-      if constexpr (kKind.quantizes) {
-        sender.quantize_piece(part);
-      } else {
-        sender.copy_piece(part);
-      }
-    }
-    if (goes && part == cut.pieces) sender.copy_side_bytes();
-    if (part + 1 != cut.parts) return;
-    if constexpr (kByExpert) {
-      describe_to_experts(arguments_, shared_.plan, token, sender.routes());
-    } else {
-      describe_to_ranks(arguments_, workspace_, shared_.plan, shared_.peers, token, sender.routes(), route_count);
-      if (!blocks_speak()) tally_experts(arguments_, token);
-    }
-    sender.count_rows();
-  }
-
-  /// From the block's last thread down, as the last warps are the likeliest to have had no part.
   WW_DEVICE void send_tallied() const {
     const int first = block_.index() * arguments_.tallied;
-    WW_NO_UNROLL
-    for (int i = block_.size() - 1 - block_.rank(); i < lesser(arguments_.tallied, shape().experts - first);
-         i += block_.size()) {
-      send_expert_count(workspace_, first + i, shared_.plan.rows[shape().bins + i]);
-    }
+    for_each_from_last(
+        shape().experts > first ? lesser(arguments_.tallied, shape().experts - first) : 0, 0,
+        [&](int i) { send_expert_count(workspace_, shared_.epoch, first + i, shared_.plan.rows[shape().bins + i]); });
   }
 
-  WW_DEVICE Progress announce_rows(Progress progress) const {
+  WW_DEVICE Progress announce_rows(bool ok) const {
+    bool closes = true;
     if (blocks_speak()) {
-      progress.closes = shared_.closes;
+      closes = shared_.closes;
     } else {
-      const Block::Departure departure = block_.depart(&workspace_.state().blocks_finished, progress.ok);
-      if (!departure.last) return progress;
-      progress.closes = true;
-      progress.ok = departure.all_ok;
-      if (!kByExpert && owns_table(workspace_)) send_expert_tally(workspace_, progress.ok);
+      const Block::Departure departure = block_.depart(&workspace_.state().blocks_finished, ok);
+      if (!departure.last) return {ok, false, ok ? rows_in_use() : 0};
+      ok = departure.all_ok;
+      if (!kByExpert && owns_table(workspace_)) send_expert_tally(workspace_, shared_.epoch, ok);
     }
     if (!kByExpert) block_.sync();
-    if (progress.ok) {
-      Announcements(workspace_, operation(), shared_.replayed_tag)
-          .post(blocks_speak() ? block_.index() : 0, blocks_speak() ? block_.count() : 1);
-    }
+    if (ok) announcements().post(blocks_speak() ? block_.index() : 0);
+    const Progress progress{ok, closes, ok ? rows_in_use() : 0};
     // The first warp is busy with that.
-    if (!progress.closes || Warp{}.index() + 1 != Warp{}.count()) return progress;
+    if (!closes || Warp{}.index() + 1 != Warp{}.count()) return progress;
     if (Warp{}.rank() == 0) record_round(progress);
-    if (!kByExpert && progress.ok) counts().show_source_offsets();
-    if (kByExpert && progress.ok && shared_.replayed_tag == 0) add_to_totals(workspace_, table_);
+    Warp{}.sync();
+    if (!kByExpert && ok) counts().show_source_offsets();
+    if (kByExpert && ok && shared_.replayed_tag == 0) add_to_totals(workspace_, table_);
     return progress;
   }
 
   WW_DEVICE void record_round(const Progress& progress) const {
     claim_window(workspace_);
     State& state = workspace_.state();
-    state.dispatch_epoch = epoch_;
+    state.dispatch_epoch = shared_.epoch;
     state.pending = arguments_.halves.receive ? 0 : arguments_.serial;
     state.contents = {arguments_.serial, progress.ok ? progress.rows : 0, arguments_.received_id_bytes};
     state.replayed_tag = shared_.replayed_tag;
     if (!progress.ok) return;
     const int extent = kByExpert ? shared_.totals.extent : progress.rows;
-    header() = header_of<kByExpert>(arguments_, table_, epoch_, shared_.replayed_tag, progress.rows, extent);
+    header() = header_of<kByExpert>(arguments_, table_, shared_.epoch, shared_.replayed_tag, progress.rows, extent);
   }
 
   /// Only block 0 looks at `pending`, since it clears it.
@@ -224,24 +195,27 @@ class Dispatch {
     const bool closes = block_.index() == 0;
     const Contents contents = state.contents;
     const std::uint64_t pending = closes ? state.pending : contents.serial;
-    if (block_.rank() == 0) shared_.replayed_tag = state.replayed_tag;
-    const bool ok =
-        block_.all(!workspace_.comm.failed() && is_in_turn(workspace_, operation(), pending, arguments_.serial));
+    const Operation call{"dispatch", state.dispatch_epoch};
+    if (block_.rank() == 0) shared_.epoch = call.call, shared_.replayed_tag = state.replayed_tag;
+    const bool ok = block_.all(!workspace_.comm.failed() && is_in_turn(workspace_, call, pending, arguments_.serial));
     if (ok && closes && block_.rank() == 0) state.pending = 0;
     return {ok, closes, contents.rows};
   }
 
-  WW_DEVICE bool await_rows(const Progress& progress) const {
-    return Announcements(workspace_, operation(), shared_.replayed_tag)
-        .template await<kByExpert ? 1 : most_speakers(kWarpSize)>(progress.closes);
+  WW_DEVICE bool await_rows(bool closes) const {
+    // The first warp and the last may still be busy with the send half.
+    const bool totals = !kByExpert && closes && posts_tallies(shape()) && Warp{}.index() == Warp{}.count() / 2;
+    const bool ok = !totals || total_posted_counts(workspace_, table_, shared_.replayed_tag == 0, operation());
+    return announcements().template await<kByExpert ? 1 : most_speakers(kWarpSize)>(ok, closes);
   }
 
   WW_DEVICE void receive(const Progress& progress) {
     // On a shared GPU the next kernel's blocks can take the SMs of a peer whose receive half has yet to start, which
     // costs a large batch more than it gains.
     if (kKind.path != RowPath::bulk) let_next_kernel_start();
-    if (!kByExpert && progress.closes && Warp{}.index() == 0)
-      total_expert_counts(workspace_, table_, shape().ranks, shared_.replayed_tag == 0);
+    if (progress.closes) refresh_tally_mailboxes(workspace_, shared_.epoch);
+    if (!kByExpert && progress.closes && !posts_tallies(shape()) && Warp{}.index() == 0)
+      total_buffered_counts(workspace_, table_, shared_.replayed_tag == 0);
     if (arguments_.arranges)
       Arranger<kByExpert, kKind.path>(arguments_, shared_.arrivals, mover_).run(progress.rows, table_);
   }
@@ -252,8 +226,6 @@ class Dispatch {
   const Workspace workspace_;
   const TableHeader& table_;
   Planner<kByExpert> planner_;
-  Turns turns_;
-  std::uint64_t epoch_ = 0;
   RowMover<kKind.path> mover_;
 };
 

@@ -1,29 +1,43 @@
 // Per-expert counts in layout "tokens". Each sender tallies its own tokens, so a receiver only adds up one number from
-// each.
+// each. The numbers are posts if the control block has room, so that they can be added while the rows are on their way.
+// Otherwise they lie in the buffer, and come with the rows.
 #pragma once
 
-#include "moe/device/workspace.hpp"
+#include "moe/device/column.hpp"
 
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
-/// Tells an expert's rank, in this node, how many tokens this rank has for it.
+WW_DEVICE bool posts_tallies(const Shape& shape) { return shape.experts <= kMaxBins; }
+
+/// Tells an expert's rank, in this node, how many tokens this rank has for it. That rank's credit must have come.
 template <bool kSpans = false>
-WW_DEVICE void send_expert_count(const Workspace& workspace, int expert, std::uint32_t tokens) {
+WW_DEVICE void send_expert_count(const Workspace& workspace, std::uint64_t epoch, int expert, std::uint32_t tokens) {
   const int sender = kSpans ? workspace.comm.index(Team::local) : workspace.comm.rank();
   const Placement place = workspace.table.placements[expert];
   if (!workspace.takes_part(place.rank) || (kSpans && !DeviceWindow(workspace.site.window).reaches(place.rank))) return;
-  *workspace.at<std::uint32_t>(place.rank, workspace.arrays.tallies,
-                               sender * workspace.shape.most_experts + place.index) = tokens;
+  if (!kSpans && posts_tallies(workspace.shape)) {
+    workspace.at<Mailbox>(place.rank, workspace.control.tallies, sender * kMaxBins + place.index)
+        ->post_alone(epoch, tokens);
+  } else {
+    *workspace.at<std::uint32_t>(place.rank, workspace.arrays.tallies,
+                                 sender * workspace.shape.most_experts + place.index) = tokens;
+  }
 }
 
-/// One block writes the finished tally to the experts' ranks of this node, if it is `wanted`, and clears it.
+/// One block sends the table's finished tally, if it is `wanted`, and clears it.
 template <bool kSpans = false>
-WW_DEVICE void send_expert_tally(const Workspace& workspace, bool wanted) {
+WW_DEVICE void send_expert_tally(const Workspace& workspace, std::uint64_t epoch, bool wanted) {
   for_each(Block{}, workspace.shape.experts, [&](int expert) {
-    if (wanted) send_expert_count<kSpans>(workspace, expert, workspace.table.tally[expert]);
+    if (wanted) send_expert_count<kSpans>(workspace, epoch, expert, workspace.table.tally[expert]);
     workspace.table.tally[expert] = 0;
   });
+}
+
+/// One block calls it once all rows have come.
+WW_DEVICE void refresh_tally_mailboxes(const Workspace& workspace, std::uint64_t epoch) {
+  for_each(Block{}, epoch % kEpochsPerRefresh == 0 ? workspace.shape.ranks * kMaxBins : 0,
+           [&](int i) { workspace.mine<Mailbox>(workspace.control.tallies, i)->post_alone(epoch); });
 }
 
 /// In the expert layouts, one warp adds the counts to the totals.
@@ -34,39 +48,19 @@ WW_DEVICE void add_to_totals(const Workspace& workspace, const TableHeader& tabl
   });
 }
 
-/// Each lane clears what it goes on to read, of the senders that wrote nothing.
-WW_DEVICE void clear_absent_tallies(const Workspace& workspace, int senders) {
-  const int experts = workspace.shape.most_experts;
-  WW_NO_UNROLL
-  for (int sender = 0; sender < senders; ++sender) {
-    if (workspace.takes_part(workspace.comm.member(Team::local, sender))) continue;
-    for_each(Warp{}, experts,
-             [&](int i) { *workspace.mine<std::uint32_t>(workspace.arrays.tallies, sender * experts + i) = 0; });
-  }
-}
-
-/// One warp adds up what the senders wrote into `expert_counts` and `expert_offsets`, and perhaps the totals.
-WW_DEVICE void total_expert_counts(const Workspace& workspace, const TableHeader& table, int senders, bool accumulate) {
-  constexpr int kInFlight = 8;
+/// One warp fills `expert_counts` and `expert_offsets` from `count_of(local expert)`, and perhaps adds to the totals.
+template <class CountOf>
+WW_DEVICE void show_expert_counts(const Workspace& workspace, const TableHeader& table, bool accumulate,
+                                  CountOf count_of) {
   const Warp warp;
-  const Shape& shape = workspace.shape;
-  const auto* sent = workspace.mine<std::uint32_t>(workspace.arrays.tallies);
   auto* counts = workspace.mine<std::uint32_t>(workspace.arrays.expert_counts);
   auto* offsets = workspace.mine<std::uint32_t>(workspace.arrays.expert_offsets);
   if (warp.rank() == 0) offsets[0] = 0;
-  if (!workspace.all_take_part()) clear_absent_tallies(workspace, senders);
   std::uint32_t total = 0;
   WW_NO_UNROLL
   for (int first = 0; first < table.shown_experts; first += kWarpSize) {
     const int expert = first + warp.rank();
-    std::uint32_t count = 0;
-    WW_NO_UNROLL
-    for (int base = 0; expert < table.local_experts && base < senders; base += kInFlight) {
-      WW_UNROLL
-      for (int source = base; source < base + kInFlight; ++source) {
-        count += source < senders ? sent[source * shape.most_experts + expert] : 0;
-      }
-    }
+    const std::uint32_t count = expert < table.local_experts ? count_of(expert) : 0;
     if (accumulate && count != 0) device_add(workspace.table.totals + expert, std::uint64_t{count});
     const std::uint32_t end = total + warp.running_sum(count);
     if (expert < table.shown_experts) {
@@ -75,6 +69,29 @@ WW_DEVICE void total_expert_counts(const Workspace& workspace, const TableHeader
     }
     total = warp.shuffle(end, kWarpSize - 1);
   }
+}
+
+/// The answer is this thread's own.
+WW_DEVICE bool total_posted_counts(const Workspace& workspace, const TableHeader& table, bool accumulate,
+                                   Operation operation) {
+  bool ok = true;
+  show_expert_counts(workspace, table, accumulate, [&](int expert) {
+    const BinSum sum = sum_column(workspace, workspace.control.tallies, expert, operation, ok);
+    return ok ? sum.rows : 0;
+  });
+  return ok;
+}
+
+WW_DEVICE void total_buffered_counts(const Workspace& workspace, const TableHeader& table, bool accumulate) {
+  const auto* sent = workspace.mine<std::uint32_t>(workspace.arrays.tallies);
+  show_expert_counts(workspace, table, accumulate, [&](int expert) {
+    std::uint32_t count = 0;
+    for (int sender = 0; sender < workspace.comm.size(Team::local); ++sender) {
+      if (workspace.all_take_part() || workspace.takes_part(workspace.comm.member(Team::local, sender)))
+        count += sent[sender * workspace.shape.most_experts + expert];
+    }
+    return count;
+  });
 }
 
 }  // namespace WW_TARGET

@@ -1,7 +1,7 @@
 // From the rows of each bin to where its group lies, and whether all fit.
 #pragma once
 
-#include "moe/device/workspace.hpp"
+#include "moe/device/column.hpp"
 
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
@@ -14,11 +14,6 @@ struct Totals {
   std::int32_t count;
   std::int32_t extent;
   std::int32_t end;  ///< Of the last group, with its padding.
-};
-
-struct BinSum {
-  std::uint32_t before;  ///< From the lower ranks.
-  std::uint32_t rows;
 };
 
 WW_DEVICE Group* groups_of(const Workspace& workspace) {

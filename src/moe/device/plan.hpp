@@ -2,7 +2,7 @@
 // waiting for another block would.
 #pragma once
 
-#include "moe/device/workspace.hpp"
+#include "moe/device/turns.hpp"
 
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
@@ -63,39 +63,44 @@ class Planner {
   }
 
   /// Fills `plan.rows` for the whole batch, and starts `plan.first_row` off at the tile of the block's first token.
-  /// A sync must follow. False, in every block, if an id is out of range.
-  WW_DEVICE bool count_rows(int first_own_token, Operation operation) {
+  /// A sync must follow. False if any thread is not `ok`, or in every block if an id is out of range.
+  WW_DEVICE bool count_rows(bool ok) {
+    const int first_own_token = is_tiled() ? own_tokens().begin : 0;
     while (true) {
       const int next = tile_start_ + shape().tile_tokens;
       const auto add = [&](int bin, std::uint32_t rows) {
         plan_.rows[bin] += rows;
         if (next <= first_own_token) plan_.first_row[bin] += rows;
       };
-      if (!plan_tile(operation, add)) return false;
+      if (!plan_tile(ok, add)) return false;
       if (next >= arguments_.tokens) return true;
       start_tile(next);
       Block{}.sync();
     }
   }
 
-  /// Makes `routes_of` answer for the tile of a token, and returns the token after that tile. Tiles are visited in
-  /// order, from that of the block's first token.
-  WW_DEVICE int visit(int token, bool is_first, Operation operation) {
+  /// Makes `routes_of` answer for the next tile in which the block has tokens, and returns the token after that. It
+  /// takes its last answer, or at first 0.
+  WW_DEVICE int visit_next(int last_end) {
     const Block block;
-    if (arguments_.tokens <= shape().tile_tokens) return arguments_.tokens;
+    if (!is_tiled()) return arguments_.tokens;
     block.sync();
-    if (!is_first) {
+    if (last_end != 0) {
       for_each_bin([&](int bin) {
         const int last = (shape().tile_tokens / 32 - 1) * bins() + bin;
         plan_.first_row[bin] += plan_.before[last] + popcount(plan_.marks[last]);
       });
     }
-    start_tile(token - token % shape().tile_tokens);
+    start_tile(last_end != 0 ? last_end : own_tokens().begin / shape().tile_tokens * shape().tile_tokens);
     block.sync();
-    plan_tile(operation, [](int, std::uint32_t) {});
+    plan_tile(true, [](int, std::uint32_t) {});
     block.sync();
     return tile_start_ + tile_size();
   }
+
+  WW_DEVICE bool has_tile_from(int token) const { return is_tiled() && token < own_tokens().end; }
+
+  WW_DEVICE const Plan<kByExpert>& plan() const { return plan_; }
 
   /// A warp lists a token's routes, by rising rank or by slot, and returns how many there are.
   WW_DEVICE int routes_of(int token, Route* routes) const {
@@ -107,6 +112,8 @@ class Planner {
  private:
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
   WW_DEVICE Ids ids() const { return {arguments_.ids, arguments_.id_bytes}; }
+  WW_DEVICE bool is_tiled() const { return arguments_.tokens > shape().tile_tokens; }
+  WW_DEVICE Span own_tokens() const { return Turns::rows_of_block(arguments_.cut, arguments_.deal, arguments_.tokens); }
   WW_DEVICE int bins() const { return shape().bins + (kByExpert ? 0 : arguments_.tallied); }
   WW_DEVICE int tile_size() const { return lesser(shape().tile_tokens, arguments_.tokens - tile_start_); }
   WW_DEVICE int tile_words() const { return (tile_size() + 31) / 32 * bins(); }
@@ -177,8 +184,8 @@ class Planner {
 
   /// `counted(bin, rows)` gets the tile's rows for each bin.
   template <class Counted>
-  WW_DEVICE bool plan_tile(Operation operation, Counted counted) {
-    if (!Block{}.all(mark_tokens(operation))) return false;
+  WW_DEVICE bool plan_tile(bool ok, Counted counted) {
+    if (!Block{}.all(mark_tokens() && ok)) return false;
     for_each_bin([&](int bin) {
       std::uint32_t rows = 0;
       WW_NO_UNROLL
@@ -191,23 +198,25 @@ class Planner {
     return true;
   }
 
-  WW_DEVICE bool mark_tokens(Operation operation) {
+  /// The first warp is left free to read the state meanwhile.
+  WW_DEVICE bool mark_tokens() {
     constexpr int kInFlight = kWarpSize == 1 ? 1 : 4;
-    const Block block;
-    const int slots = tile_size() * shape().top_k;
+    const int spared = Warp{}.count() > 1 ? kWarpSize : 0;
+    const int threads = Block{}.size() - spared;
+    const int slots = Block{}.rank() < spared ? -spared : tile_size() * shape().top_k;
     const int first_slot = tile_start_ * shape().top_k;
     int bad_slot = -1;
     WW_NO_UNROLL
-    for (int first = block.rank(); first < slots; first += kInFlight * block.size()) {
+    for (int first = Block{}.rank() - spared; first < slots; first += kInFlight * threads) {
       std::int64_t experts[kInFlight];
       WW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        const int slot = first + i * block.size();
+        const int slot = first + i * threads;
         experts[i] = slot < slots ? ids()[first_slot + slot] : -1;
       }
       WW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        const int slot = first + i * block.size();
+        const int slot = first + i * threads;
         if (static_cast<std::uint64_t>(experts[i]) < static_cast<std::uint64_t>(shape().experts)) {
           mark(shape().top_k_divisor.into(slot), static_cast<int>(experts[i]));
         } else if (experts[i] != -1) {
@@ -216,7 +225,7 @@ class Planner {
       }
     }
     if (bad_slot < 0) return true;
-    refuse_id(workspace_, operation, ids(), bad_slot);
+    refuse_id(workspace_, {"dispatch", workspace_.state().dispatch_epoch + 1}, ids(), bad_slot);
     return false;
   }
 

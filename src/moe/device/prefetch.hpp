@@ -2,7 +2,7 @@
 // another. A prefetch reads nothing, so these may come before the last kernel's end.
 #pragma once
 
-#include "moe/device/turns.hpp"
+#include "moe/device/workspace.hpp"
 
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
@@ -22,28 +22,31 @@ WW_DEVICE void prefetch_states(const Site& site) {
   prefetch_start(site.comm.vitals, 1);
 }
 
-/// What a dispatch reads up to each warp's first part.
-WW_DEVICE void prefetch_inputs(const DispatchArguments& arguments, const Workspace& workspace, const Turns& turns) {
+/// Asks for a line for each thread of the kernel.
+WW_DEVICE void prefetch_by_all(const std::byte* array, std::size_t bytes) {
+  const Block block;
+  const std::size_t at = Carver::kLineBytes * (block.rank() * block.count() + block.index());
+  if (at < bytes) prefetch(array + at);
+}
+
+/// What a dispatch reads to plan.
+WW_DEVICE void prefetch_routing(const DispatchArguments& arguments, const Workspace& workspace) {
   const Warp warp;
   const Shape& shape = workspace.shape;
-  const std::size_t slots = static_cast<std::size_t>(arguments.tokens) * shape.top_k;
-  prefetch_start(arguments.ids, slots * arguments.id_bytes);
-  if (arguments.weights != nullptr) prefetch_start(arguments.weights, slots * sizeof(float));
-  prefetch_start(workspace.table.header, workspace.table.bytes_read);
-  if (warp.index() < shape.ranks) {
-    prefetch_start<Warp>(workspace.mine<Mailbox>(workspace.control.counts, warp.index() * std::size_t{kMaxBins}),
-                         shape.bins * sizeof(Mailbox));
-  }
-  if (!turns.has_one()) return;
-  const auto token = static_cast<std::size_t>(turns.row());
-  if (turns.part() < arguments.cut.pieces) {
-    const std::uint32_t unit = shape.quantize == Quantize::none ? 1 : (shape.dtype == Dtype::f32 ? 4 : 2);
-    const std::uint32_t bytes = arguments.cut.piece_size * unit;
-    const std::uint32_t start = turns.part() * bytes;
-    prefetch_start<Warp>(arguments.x + token * shape.input_bytes + start, lesser(bytes, shape.input_bytes - start));
-  } else if (arguments.scales != nullptr) {
-    prefetch_start<Warp>(arguments.scales + token * shape.scale_bytes, shape.scale_bytes);
-  }
+  prefetch_start(arguments.ids, static_cast<std::size_t>(arguments.tokens) * shape.top_k * arguments.id_bytes);
+  if (warp.index() >= shape.ranks) return;
+  prefetch_start<Warp>(workspace.mine<Mailbox>(workspace.control.counts, warp.index() * std::size_t{kMaxBins}),
+                       shape.bins * sizeof(Mailbox));
+}
+
+/// What it sends first.
+WW_DEVICE void prefetch_rows(const DispatchArguments& arguments) {
+  const Site& site = arguments.site;
+  const auto tokens = static_cast<std::size_t>(arguments.tokens);
+  prefetch_by_all(arguments.x, tokens * site.shape.input_bytes);
+  if (arguments.scales != nullptr) prefetch_by_all(arguments.scales, tokens * site.shape.scale_bytes);
+  if (arguments.weights != nullptr) prefetch_start(arguments.weights, tokens * site.shape.top_k * sizeof(float));
+  prefetch_start(site.table.header, site.table.bytes_read);
 }
 
 }  // namespace WW_TARGET

@@ -53,13 +53,22 @@ WW_DEVICE void copy_by_warp(RowMover<kPath>& mover, const std::byte* from, std::
   mover.copy(from, &to, 1, bytes);
 }
 
-/// All warps of the kernel copy one run of bytes.
+/// [begin, end)
+struct ByteSpan {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+};
+
+/// All warps of the kernel copy one run of bytes, but for a gap in it.
 template <RowPath kPath>
-WW_DEVICE void copy_by_all(RowMover<kPath>& mover, const std::byte* from, std::byte* to, std::size_t bytes) {
+WW_DEVICE void copy_by_all(RowMover<kPath>& mover, const std::byte* from, std::byte* to, std::size_t bytes,
+                           ByteSpan gap = {}) {
   constexpr std::size_t kChunkBytes = kWarpSize == 1 ? 65536 : 5120;
-  for_each_by_warps((bytes + kChunkBytes - 1) / kChunkBytes, [&](std::size_t chunk) {
-    const std::size_t at = chunk * kChunkBytes;
-    copy_by_warp(mover, from + at, to + at, static_cast<std::uint32_t>(lesser(bytes - at, +kChunkBytes)));
+  const std::size_t before = (gap.begin + kChunkBytes - 1) / kChunkBytes;
+  for_each_by_warps(before + (bytes - gap.end + kChunkBytes - 1) / kChunkBytes, [&](std::size_t chunk) {
+    const std::size_t at = chunk < before ? chunk * kChunkBytes : gap.end + (chunk - before) * kChunkBytes;
+    const std::size_t left = (chunk < before ? gap.begin : bytes) - at;
+    copy_by_warp(mover, from + at, to + at, static_cast<std::uint32_t>(lesser(left, +kChunkBytes)));
   });
 }
 

@@ -102,15 +102,10 @@ class Terms {
   }
 
  private:
-  /// From the block's last thread down, as the first ones are busy with the counts.
   template <class Body>
   WW_DEVICE void for_each_term(Body body) const {
-    const Block block;
-    WW_NO_UNROLL
-    for (unsigned i = block.size() - 1 - block.rank(); i < workspace_.shape.ranks * unsigned{kTerms};
-         i += block.size()) {
-      body(static_cast<int>(i / kTerms), static_cast<int>(i % kTerms));
-    }
+    for_each_from_last(workspace_.shape.ranks * kTerms, 0,
+                       [&](unsigned i) { body(static_cast<int>(i / kTerms), static_cast<int>(i % kTerms)); });
   }
 
   const DispatchArguments& arguments_;

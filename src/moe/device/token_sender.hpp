@@ -91,7 +91,9 @@ class TokenSender {
   }
 
   WW_DEVICE void copy(const std::byte* rows, std::size_t offset, std::size_t row_bytes, std::uint32_t bytes) {
-    mover_.copy(rows + token_ * row_bytes, places(offset, row_bytes), count_, bytes);
+    // In the expert layouts the receiver reads them again at once.
+    mover_.template copy<kByExpert ? Reuse::likely : Reuse::unlikely>(rows + token_ * row_bytes,
+                                                                      places(offset, row_bytes), count_, bytes);
   }
 
   template <class T>

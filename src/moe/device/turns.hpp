@@ -17,9 +17,10 @@ class Turns {
   }
 
   /// The rows in which the block has parts, and perhaps others between them.
-  WW_DEVICE Span rows_of_block() const {
-    const int start = Block{}.index() * deal_.spacing;
-    return start < end_ ? Span{start / cut_.parts, (end_ - 1) / cut_.parts + 1} : Span{0, 0};
+  WW_DEVICE static Span rows_of_block(const Cut& cut, const Deal& deal, int rows) {
+    const int start = Block{}.index() * deal.spacing;
+    const int end = start + lesser(deal.reach, rows * cut.parts - start);
+    return start < end ? Span{start / cut.parts, (end - 1) / cut.parts + 1} : Span{0, 0};
   }
 
   WW_DEVICE bool has_one() const { return index_ < end_; }

@@ -27,6 +27,16 @@ struct Span {
   }
 };
 
+/// Shares [0, count) out among the block's threads from the last one down, passing over `busy` of them. Rows fall to
+/// warps from the first one up, so in a small batch these threads are free to wait.
+template <class Body>
+WW_DEVICE void for_each_from_last(int count, int busy, Body body) {
+  const int threads = Block{}.size() - busy;
+  WW_NO_UNROLL
+  for (int i = threads - 1 - Block{}.rank(); static_cast<unsigned>(i) < static_cast<unsigned>(count); i += threads)
+    body(i);
+}
+
 /// One buffer on all ranks, as one rank's kernel sees it. Keep it by value: an object that holds a reference to its
 /// own member is put in a GPU's local memory, and not in registers.
 class Workspace {
@@ -68,7 +78,7 @@ class Workspace {
   /// others.
   template <bool kSpans, class Body>
   WW_DEVICE void for_each_local(Body body) const {
-    for_each(Block{}, kSpans ? comm.size(Team::local) : shape.ranks, [&](int index) {
+    for_each_from_last(kSpans ? comm.size(Team::local) : shape.ranks, 0, [&](int index) {
       if (const int rank = kSpans ? comm.member(Team::local, index) : index; takes_part(rank)) body(rank);
     });
   }

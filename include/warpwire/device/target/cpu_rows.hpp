@@ -38,6 +38,7 @@ class Rows {
 #endif
   }
 
+  template <Reuse = Reuse::likely>
   void copy(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
     for (int row = 0; row < count; ++row) {
       std::size_t done = 0;
@@ -50,7 +51,7 @@ class Rows {
     }
   }
 
-  template <class T>
+  template <class T, Reuse = Reuse::likely>
   void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
            const float* weights = nullptr) {
     constexpr std::size_t kBatch = 64;  // Elements; short loops over a batch are ones that compilers vectorise.

@@ -37,6 +37,7 @@ class BulkRows : LaneRowsOf<2, 2> {
   // Completes the unit's stores, and puts them before the caller's next release.
   WW_DEVICE void finish() { asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async;" ::: "memory"); }
 
+  template <Reuse>
   WW_DEVICE void copy(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
     if (misalignment(from, to, count, bytes) != 0 || stage_bytes_ == 0) return LaneRowsOf::copy(from, to, count, bytes);
     for (std::uint32_t at = 0; at < bytes; at += stage_bytes_) {
@@ -51,7 +52,7 @@ class BulkRows : LaneRowsOf<2, 2> {
     }
   }
 
-  template <class T>
+  template <class T, Reuse>
   WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
                      const float* weights) {
     if (misalignment(to, from, count, bytes) != 0 || count == 0 || count > kWarpSize || stage_bytes_ == 0)

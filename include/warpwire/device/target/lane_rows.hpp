@@ -63,10 +63,11 @@ class LaneRowsOf {
   WW_DEVICE void begin() {}
   WW_DEVICE void finish() {}
 
+  template <Reuse kReuse = Reuse::likely>
   WW_DEVICE void copy(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
     const std::uint32_t low_bits = misalignment(from, to, count, bytes);
     if (low_bits == 0) {
-      copy_vectors(from, to, count, bytes);
+      copy_vectors<kReuse>(from, to, count, bytes);
     } else if (low_bits % 4 == 0) {
       copy_units<std::uint32_t>(from, to, count, bytes);
     } else {
@@ -74,15 +75,16 @@ class LaneRowsOf {
     }
   }
 
-  template <class T>
+  template <class T, Reuse kReuse = Reuse::likely>
   WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
                      const float* weights) {
-    sum_into<T>(from, weights, count, bytes, misalignment(to, from, count, bytes), [&](auto write) { write(to); });
+    sum_into<T, kReuse>(from, weights, count, bytes, misalignment(to, from, count, bytes),
+                        [&](auto write) { write(to); });
   }
 
   template <class T>
   WW_DEVICE void sum_in_place(std::byte* const* rows, int count, std::uint32_t bytes) {
-    sum_into<T>(rows, nullptr, count, bytes, misalignment(nullptr, rows, count, bytes), [&](auto write) {
+    sum_into<T, Reuse::likely>(rows, nullptr, count, bytes, misalignment(nullptr, rows, count, bytes), [&](auto write) {
       for (int row = 0; row < count; ++row) write(rows[row]);
     });
   }
@@ -105,6 +107,7 @@ class LaneRowsOf {
   }
 
  private:
+  template <Reuse kReuse>
   WW_DEVICE static void copy_vectors(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
     constexpr std::uint32_t kInFlight = kCopyDepth;
     WW_NO_UNROLL
@@ -119,7 +122,7 @@ class LaneRowsOf {
         std::byte* place = to[row] + at;
         WW_UNROLL
         for (std::uint32_t i = 0; i < kInFlight; ++i) {
-          if (at + i * kWarpBytes < bytes) store16(place + std::size_t{i} * kWarpBytes, values[i]);
+          if (at + i * kWarpBytes < bytes) store16<kReuse>(place + std::size_t{i} * kWarpBytes, values[i]);
         }
       }
     }
@@ -136,14 +139,14 @@ class LaneRowsOf {
   }
 
   /// `to_each(write)` calls `write` with each place of the sum.
-  template <class T, class ToEach>
+  template <class T, Reuse kReuse, class ToEach>
   WW_DEVICE static void sum_into(const std::byte* const* from, const float* weights, int count, std::uint32_t bytes,
                                  std::uint32_t low_bits, ToEach to_each) {
-    low_bits == 0 ? sum_vectors<T>(from, weights, count, bytes, to_each)
+    low_bits == 0 ? sum_vectors<T, kReuse>(from, weights, count, bytes, to_each)
                   : sum_elements<T>(from, weights, count, bytes, to_each);
   }
 
-  template <class T, class ToEach>
+  template <class T, Reuse kReuse, class ToEach>
   WW_DEVICE static void sum_vectors(const std::byte* const* from, const float* weights, int count, std::uint32_t bytes,
                                     ToEach to_each) {
     constexpr int kInFlight = kSumDepth;
@@ -169,7 +172,7 @@ class LaneRowsOf {
           }
         }
       }
-      to_each([at, rounded = sum.rounded()](std::byte* to) { store16(to + at, rounded); });
+      to_each([at, rounded = sum.rounded()](std::byte* to) { store16<kReuse>(to + at, rounded); });
     }
   }
 

@@ -174,7 +174,7 @@ class Forwarder {
   }
 
   WW_DEVICE void announce_rows(bool ok, int rows) const {
-    if (!kByExpert && owns_table(relay_)) send_expert_tally<true>(relay_, ok);
+    if (!kByExpert && owns_table(relay_)) send_expert_tally<true>(relay_, epoch_, ok);
     Block{}.sync();
     if (ok) relay_.post_to_all<true>(relay_.control.rows_sent, epoch_);
     if (Block{}.rank() == 0) relay_.state().contents = {arguments_.serial, ok ? rows : 0, arguments_.received_id_bytes};
@@ -201,7 +201,7 @@ class Forwarder {
     const TableHeader table = *relay_.table.header;
     if (closes && Warp{}.index() == 0) {
       const bool accumulates = relay_.state().replayed_tag == 0;
-      if (!kByExpert) total_expert_counts(relay_, table, relay_.comm.size(Team::local), accumulates);
+      if (!kByExpert) total_buffered_counts(relay_, table, accumulates);
       if (kByExpert && accumulates) add_to_totals(relay_, table);
     }
     if (arguments_.arranges)
