@@ -164,6 +164,7 @@ void bind_calls(nb::class_<Exchange>& exchange) {
                    moe.combine_weights({pointer(g), rows}, got, pointer<float>(out), stream_at(stream));
                  });
                });
+  exchange.def("let_ids_be_written", [](const Exchange& self) { self.open()->let_ids_be_written(); });
 }
 
 void bind_routings(nb::class_<Exchange>& exchange) {

@@ -62,6 +62,7 @@ struct DispatchArguments {
   const void* ids;
   int id_bytes;           ///< Of `ids`.
   int received_id_bytes;  ///< Of the ids that this rank receives.
+  bool ids_are_written;   ///< Whether the caller may have changed those.
   bool arranges;          ///< Whether the receiver has work to do on its rows.
   std::byte* out;
   std::int64_t out_rows;
@@ -82,6 +83,8 @@ struct ByteCopy {
 };
 
 struct CombineArguments {
+  WW_HOST_DEVICE bool has_saved_routing() const { return (routing_serial & RoutingHeader::kSaved) != 0; }
+
   Site site;
   Halves halves;
   Cut cut;

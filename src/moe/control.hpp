@@ -12,7 +12,7 @@ namespace warpwire::detail::moe {
 inline constexpr int kMaxBuffers = 4;
 /// Rows are counted by bin: the destination rank in layout "tokens", and else the expert.
 inline constexpr int kMaxBins = 1536;
-/// So many blocks of a dispatch may each announce their own rows.
+/// So many blocks of a kernel may each announce their own work.
 inline constexpr int kMaxSpeakers = 32;
 /// A CPU's one thread looks at their mailboxes one by one.
 WW_HOST_DEVICE constexpr int most_speakers(int warp_size) { return warp_size == 1 ? 4 : kMaxSpeakers; }
@@ -63,7 +63,7 @@ struct alignas(16) State {
 /// What each rank posts of its dispatch, beside its counts. Together they are its credit to write to its buffer.
 enum Term : std::uint8_t { kOptionsTerm, kCallTerm, kPlacementTerm, kRoomTerm, kTerms };
 
-/// All but `state` are arrays of mailboxes with a row for each source.
+/// All that follow `state` are arrays of mailboxes with a row for each source.
 struct ControlOffsets {
   ControlOffsets() = default;
   WW_HOST_DEVICE constexpr ControlOffsets(std::size_t ranks, int buffer) {
@@ -72,10 +72,11 @@ struct ControlOffsets {
     terms = carver.take(ranks * kTerms * sizeof(std::uint64_t));
     rows_sent = carver.take(ranks * kMaxSpeakers * sizeof(std::uint64_t));
     results_ready = carver.take(ranks * sizeof(std::uint64_t));
-    results_read = carver.take(ranks * sizeof(std::uint64_t));
+    results_read = carver.take(ranks * kMaxSpeakers * sizeof(std::uint64_t));
     counts = carver.take(ranks * kMaxBins * sizeof(std::uint64_t));
     tallies = carver.take(ranks <= kMaxLocalRanks ? ranks * kMaxBins * sizeof(std::uint64_t) : 0);
-    const std::size_t start = carver.end() * buffer;
+    stride = carver.end();
+    const std::size_t start = stride * buffer;
     state += start, terms += start, rows_sent += start, results_ready += start, results_read += start, counts += start;
     tallies += start;
   }
@@ -83,11 +84,12 @@ struct ControlOffsets {
   /// Of all buffers.
   static constexpr std::size_t bytes(std::size_t ranks) { return ControlOffsets(ranks, kMaxBuffers).state; }
 
+  std::size_t stride = 0;  ///< From one buffer's to the next.
   std::size_t state = 0;
   std::size_t terms = 0;          ///< [source][kTerms]
   std::size_t rows_sent = 0;      ///< [source][kMaxSpeakers], or across nodes [source]: its rows have arrived.
   std::size_t results_ready = 0;  ///< The source's results may be read.
-  std::size_t results_read = 0;   ///< The source has finished reading this rank's results.
+  std::size_t results_read = 0;   ///< As `rows_sent`: the source has finished reading this rank's results.
   std::size_t counts = 0;         ///< [source][kMaxBins]
   std::size_t tallies = 0;        ///< Likewise, within one node: its tokens for each of this rank's experts.
 };

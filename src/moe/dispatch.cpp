@@ -114,6 +114,7 @@ moe::DispatchArguments Exchange::dispatch_arguments(moe::Halves halves, const Pe
   arguments.max_tokens = got.max_tokens_ != 0 ? got.max_tokens_ : shape_.max_tokens;
   arguments.room = arguments.capacity = static_cast<int>(got.capacity);
   arguments.received_id_bytes = got.id_dtype_ == Dtype::i64 ? 8 : 4;
+  arguments.ids_are_written = ids_are_written_;
   arguments.arranges = shape_.by_expert() || shape_.column_bytes != 0 || shape_.zero_unused || call.out_;
   arguments.serial = got.serial_;
   if (call.out_) {

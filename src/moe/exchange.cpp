@@ -39,7 +39,7 @@ void Exchange::prepare(const MoeOptions& options) {
                         ? share
                         : std::max(1, std::min(share, blocks_that_spare_clusters(*comm_)) / options.buffers);
   scheduler_ = moe::Scheduler(comm_->backend(), shape_, moe::combine_dtype_of(options),
-                              std::min(options.blocks.value_or(usual), share));
+                              {std::min(options.blocks.value_or(usual), share), share});
 }
 
 void Exchange::create_window(const MoeOptions& options) {

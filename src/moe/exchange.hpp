@@ -48,6 +48,8 @@ class Exchange {
   std::vector<PeerCounters> counters(OptionalStream stream) const;
   /// For a caller that knows which device each array is on. It spares each call a question to the driver about each.
   void assume_arrays_are_on_the_device() { arrays_on_the_device_ = true; }
+  /// For a caller that may write to the received ids. Each dispatch then sets those of all unused rows to -1 again.
+  void let_ids_be_written() { ids_are_written_ = true; }
 
   /// `halves` is kWhole or kSend, and `routing` is null or stands for `ids`.
   PendingDispatch dispatch(moe::Halves halves, Rows x, ExpertIds ids, const Routing* routing,
@@ -95,6 +97,7 @@ class Exchange {
 
   std::shared_ptr<CommState> comm_;
   bool arrays_on_the_device_ = false;
+  bool ids_are_written_ = false;
   moe::Shape shape_{};
   moe::Scheduler scheduler_;
   std::shared_ptr<const WindowMemory> window_;

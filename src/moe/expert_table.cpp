@@ -15,6 +15,15 @@ struct Numbers {
   std::atomic<std::uint32_t> last = 0;
 };
 
+Divisor even_divisor(const std::vector<int>& expert_ranks, int ranks) {
+  const auto experts = static_cast<int>(expert_ranks.size());
+  const Divisor divisor = Divisor::of(std::max(1, experts / ranks));
+  for (int expert = 0; expert < experts; ++expert) {
+    if (divisor.into(expert) != expert_ranks[expert]) return {0};
+  }
+  return divisor;
+}
+
 }  // namespace
 
 std::uint32_t hash_of(const std::vector<int>& expert_ranks) {
@@ -91,7 +100,8 @@ std::vector<std::byte> ExpertTable::take_placement(const std::vector<int>& exper
   const auto write = [&](std::size_t offset, const auto& values) {
     std::memcpy(image.data() + offset, values.data(), values.size() * sizeof values[0]);
   };
-  write(0, std::vector{TableHeader{number_, hash_of(expert_ranks), local, shown_experts_}});
+  write(0, std::vector{TableHeader{number_, hash_of(expert_ranks), local, shown_experts_,
+                                   even_divisor(expert_ranks, shape_.ranks)}});
   write(offsets_.placements, placements);
   write(offsets_.rank_starts, starts);
   write(offsets_.experts_by_rank, by_rank);

@@ -14,16 +14,17 @@ namespace {
 // Shared memory for each warp's bulk copies, and a bound on all that a bulk kernel needs.
 constexpr std::uint32_t kDispatchStagingBytes = 4096;
 constexpr std::uint32_t kCombineStagingBytes = 6144;
-// Where it only sums, a few warps with long copies make the best use of the memory.
+// Where most SMs take part and it only sums, a few warps with long copies make the best use of the memory.
 constexpr int kSummingWarps = 8;
 constexpr std::uint32_t kSummingPieceBytes = 2048;
 constexpr std::uint32_t kSummingStagingBytes = 8 * kSummingPieceBytes;
 constexpr std::size_t kMostSharedBytes = 32 * kCombineStagingBytes + (16 << 10);
 
 constexpr std::size_t kFewestWarps = 8;
-// Beside those that have rows, where there is room.
-constexpr std::size_t kWaitingWarps = 3;
 constexpr std::size_t kBriefBytes = 256 << 10;  // For each block.
+// On a GPU the first few blocks pay sooner, as they also share out the experts.
+constexpr std::size_t kFewBlocks = 4;
+constexpr std::size_t kFewBytes = 2 << 10;
 constexpr std::size_t kLoneBlockBytes = 64 << 10;
 // Up to so much traffic for each, blocks that announce their own rows end a dispatch sooner than more blocks would.
 constexpr std::size_t kSpeakerBytes = 96 << 10;
@@ -44,10 +45,11 @@ constexpr Thresholds kGpu{
 
 }  // namespace
 
-Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, int max_blocks)
+Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, Blocks blocks)
     : backend_(&backend),
       shape_(shape),
-      max_blocks_(max_blocks),
+      max_blocks_(blocks.most),
+      fills_device_(4 * blocks.most >= 3 * blocks.share),
       warps_(std::min(backend.device().max_warps, backend.device().roomy_threads / backend.device().warp_size)),
       warp_size_(backend.device().warp_size) {
   const std::string path = setting("WARPWIRE_ROW_PATH").value_or("auto");
@@ -150,7 +152,8 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
   if (!on_cpu() && !shape_.by_expert() && traffic.known_bytes + traffic.possible_bytes <= speakers * kSpeakerBytes)
     blocks = std::min(blocks, speakers);
   arguments.tallied = blocks <= speakers ? experts_to_tally(arguments.tokens, blocks) : 0;
-  const bool bulk = wants_bulk(dispatch_, traffic, blocks);
+  // A GPU's stores need not be waited for, so there the bulk path gains only in the receiver's own copies.
+  const bool bulk = (on_cpu() || force_bulk_ || arguments.arranges) && wants_bulk(dispatch_, traffic, blocks);
   arguments.staging_bytes = bulk && !on_cpu() ? kDispatchStagingBytes : 0;
 
   // If there are enough warps, each gets one part, and a token's side bytes and description get one each.
@@ -217,7 +220,7 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
                            std::max(packed ? 128 : 64, 16 * warp_size_), arguments.tokens);
   const std::size_t parts = arguments.halves.receive ? tokens * arguments.cut.parts : 0;
   Launch launch = launch_of(bulk ? *combine_.bulk : combine_.vector, blocks, traffic, parts, arguments.staging_bytes);
-  if (arguments.staging_bytes != 0 && !stages) {
+  if (arguments.staging_bytes != 0 && !stages && fills_device_) {
     arguments.staging_bytes = kSummingStagingBytes;
     arguments.cut = cut_rows(shape_.result_bytes, static_cast<int>(divide_up(shape_.result_bytes, kSummingPieceBytes)),
                              16 * warp_size_, arguments.tokens);
@@ -230,7 +233,9 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
 // An idle block costs a GPU little, and a CPU much.
 int Scheduler::blocks_for(Traffic traffic) const {
   const std::size_t bytes = traffic.known_bytes + traffic.possible_bytes / (on_cpu() ? 4 : 1);
-  return static_cast<int>(std::clamp<std::size_t>(bytes / (on_cpu() ? kCpu : kGpu).bytes_per_block, 1, max_blocks_));
+  const std::size_t wanted = on_cpu() ? bytes / kCpu.bytes_per_block
+                                      : std::max(bytes / kGpu.bytes_per_block, std::min(bytes / kFewBytes, kFewBlocks));
+  return static_cast<int>(std::clamp<std::size_t>(wanted, 1, max_blocks_));
 }
 
 // A brief kernel takes at most half an SM's registers, so that the next can start beside it.
@@ -269,12 +274,12 @@ Deal Scheduler::deal(const Cut& cut, int rows, const LaunchShape& shape, bool ma
   return {warps, warps, step / cut.parts, step % cut.parts, parts};
 }
 
-// A small block starts and syncs sooner.
+// A small block starts and syncs sooner, but one that starts early has the time, and a use for spare warps.
 Launch Scheduler::launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts,
                             std::uint32_t staging_bytes) const {
   const std::size_t bytes = traffic.known_bytes + traffic.possible_bytes;
-  const std::size_t wanted =
-      std::max({divide_up(parts, blocks) + kWaitingWarps, bytes / blocks / kBytesPerWarp, kFewestWarps});
+  const std::size_t fewest = kernel.can_start_early ? warps_ / 2 : kFewestWarps;
+  const std::size_t wanted = std::max({divide_up(parts, blocks), bytes / blocks / kBytesPerWarp, fewest});
   const auto warps = static_cast<int>(std::min<std::size_t>(wanted, most_warps(traffic, blocks)));
   return {kernel, {blocks, warps, std::size_t{staging_bytes} * warps, true}};
 }

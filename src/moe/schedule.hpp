@@ -15,9 +15,14 @@ struct Launch {
 
 class Scheduler {
  public:
+  struct Blocks {
+    int most;
+    int share;  ///< The rank's, of the device.
+  };
+
   Scheduler() = default;
   /// Loads the kernels. WARPWIRE_ROW_PATH may force one kind.
-  Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, int max_blocks);
+  Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, Blocks blocks);
 
   // These fill in the arguments' cuts, deals and staging.
   void queue(DispatchArguments& arguments, Stream stream) const;
@@ -67,6 +72,7 @@ class Scheduler {
   Backend* backend_ = nullptr;
   Shape shape_{};
   int max_blocks_ = 1;
+  bool fills_device_ = false;
   int warps_ = 1;
   int warp_size_ = 1;
   bool force_bulk_ = false;

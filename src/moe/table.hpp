@@ -10,6 +10,7 @@ struct alignas(16) TableHeader {
   std::uint32_t placement;  ///< A hash of the experts' ranks.
   std::int32_t local_experts;
   std::int32_t shown_experts;  ///< The most that this rank has had, and so that a captured graph may read of.
+  Divisor even;  ///< Gives an expert's rank where all ranks have equal runs in order, which spares a look. Else 0.
 };
 
 /// Where an expert lives.

@@ -48,6 +48,5 @@ def added_in_a_graph(comm):
 
 def test_a_captured_round_trip_adds_only_the_documented_operations(ranks):
     assert ranks(2, added_in_a_graph)[0] == {
-        "deep_ep-throughput": ["clone"],
         "mori-standard": ["clone"],
     }

@@ -93,19 +93,22 @@ def like_sglang_in_fp8(comm):
     buffer.destroy()
 
 
-def with_worst_case_rows(comm):
+def with_worst_case_rows(comm, with_weights=True):
     buffer, worst = Buffer(comm, 4 << 20), comm.size * MOST
 
     def step(batch, x, ids, weights):
         *got, counts, handle, _ = dispatch(buffer, x, ids, weights, num_worst_tokens=worst)
         assert counts == []
-        out, shares, _ = buffer.combine(run_experts(batch, *got), handle, got[2])
-        return got[1], out, shares
+        y, ids = run_experts(batch, *got), got[1].clone()
+        got[1].zero_()  # Engines rewrite the ids in place.
+        out, shares, _ = buffer.combine(y, handle, got[2] if with_weights else None)
+        return ids, out, *([shares] if with_weights else [])
 
-    for batch, (ids, out, shares) in eager_and_replayed(comm, step):
+    for batch, (ids, out, *shares) in eager_and_replayed(comm, step):
         assert len(ids) == worst and (ids[len(batch.arriving) :] == -1).all()
         same(out, batch.sums(by_rank=True))
-        same(shares, batch.weights[comm.rank] * (batch.ids[comm.rank] >= 0))
+        if with_weights:
+            same(shares[0], batch.weights[comm.rank] * (batch.ids[comm.rank] >= 0))
     buffer.destroy()
 
 
@@ -149,6 +152,10 @@ def as_in_training(comm):
 )
 def test_throughput_mode(ranks, case):
     ranks(3, case)
+
+
+def test_unused_ids_are_blank_again_after_the_caller_wrote_them(ranks):
+    ranks(3, with_worst_case_rows, False)
 
 
 def count_by_node(comm):

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "moe/device/descriptions.hpp"
+#include "moe/device/expert_groups.hpp"
 #include "moe/device/token_sender.hpp"
 #include "moe/device/turns.hpp"
 
@@ -11,31 +12,46 @@ inline namespace WW_TARGET {
 template <bool kByExpert, RowPath kPath, bool kQuantizes>
 class BatchSender {
  public:
-  WW_DEVICE BatchSender(const DispatchArguments& arguments, const Workspace& workspace, SendLists& lists,
-                        RowMover<kPath>& mover)
+  WW_DEVICE BatchSender(const DispatchArguments& arguments, const Workspace& workspace, Planner<kByExpert>& planner,
+                        SendLists& lists, RowMover<kPath>& mover)
       : arguments_(arguments),
         workspace_(workspace),
+        planner_(planner),
         mover_(mover),
         sender_(arguments, workspace, lists, mover),
         turns_(arguments.cut, arguments.deal, arguments.tokens) {}
 
-  WW_DEVICE void send(Planner<kByExpert>& planner, const PeerTerms& peers) {
+  /// Lists the warp's first routes, where those do not depend on the counts.
+  WW_DEVICE void look_ahead() {
+    if (!kByExpert && !planner_.is_tiled() && turns_.has_one())
+      route_count_ = planner_.routes_of(turns_.row(), sender_.routes());
+  }
+
+  WW_DEVICE void send(const TableHeader& table, const PeerTerms& peers, const Totals& totals) {
     mover_.begin();
     int tile_end = 0;
     do {
-      tile_end = planner.visit_next(tile_end);
+      tile_end = planner_.visit_next(tile_end);
       WW_NO_UNROLL
       for (; turns_.has_one() && turns_.row() < tile_end; turns_.next()) {
-        const int route_count = planner.routes_of(turns_.row(), sender_.routes());
-        if (sender_.take(turns_.row(), route_count)) send_bytes(turns_.part());
-        if (turns_.part() + 1 == arguments_.cut.parts) describe(planner.plan(), peers, route_count);
+        if (route_count_ < 0) route_count_ = planner_.routes_of(turns_.row(), sender_.routes());
+        if (!kByExpert) follow_lower_ranks(totals);
+        if (sender_.take(turns_.row(), route_count_)) send_bytes(turns_.part());
+        if (turns_.part() + 1 == arguments_.cut.parts) describe(table, peers);
         Warp{}.sync();
+        route_count_ = -1;
       }
-    } while (planner.has_tile_from(tile_end));
+    } while (planner_.has_tile_from(tile_end));
     mover_.finish();
   }
 
  private:
+  WW_DEVICE void follow_lower_ranks(const Totals& totals) const {
+    Route* routes = sender_.routes();
+    for_each(Warp{}, route_count_, [&](int i) { routes[i].row += static_cast<int>(totals.before[routes[i].rank]); });
+    Warp{}.sync();
+  }
+
   /// After the pieces of its row, a token has one or two parts for its side bytes and its description.
   WW_DEVICE void send_bytes(int part) {
     if (part == arguments_.cut.pieces) sender_.copy_side_bytes();
@@ -47,11 +63,11 @@ class BatchSender {
     }
   }
 
-  WW_DEVICE void describe(const Plan<kByExpert>& plan, const PeerTerms& peers, int route_count) const {
+  WW_DEVICE void describe(const TableHeader& table, const PeerTerms& peers) const {
     if constexpr (kByExpert) {
-      describe_to_experts(arguments_, plan, turns_.row(), sender_.routes());
+      describe_to_experts(arguments_, planner_.plan(), turns_.row(), sender_.routes());
     } else {
-      describe_to_ranks(arguments_, workspace_, plan, peers, turns_.row(), sender_.routes(), route_count);
+      describe_to_ranks(arguments_, workspace_, table.even, peers, turns_.row(), sender_.routes(), route_count_);
       if (arguments_.tallied == 0) tally_experts(arguments_, turns_.row());
     }
     sender_.count_rows();
@@ -59,9 +75,11 @@ class BatchSender {
 
   const DispatchArguments& arguments_;
   const Workspace workspace_;
+  Planner<kByExpert>& planner_;
   RowMover<kPath>& mover_;
   TokenSender<kByExpert, kPath> sender_;
   Turns turns_;
+  int route_count_ = -1;  ///< Of the current turn, once they are listed.
 };
 
 }  // namespace WW_TARGET

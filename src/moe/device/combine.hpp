@@ -1,6 +1,7 @@
 // The handshakes of a combine. Each rank shows its results in its buffer, and the tokens' own ranks fetch them.
 #pragma once
 
+#include "moe/device/announcements.hpp"
 #include "moe/device/routing.hpp"
 #include "moe/device/sharing.hpp"
 
@@ -35,11 +36,16 @@ class Combine {
         kind_(kind),
         workspace_(arguments.site),
         header_(*reinterpret_cast<const RoutingHeader*>(arguments.routing)),
+        failed_(workspace_.comm.failed()),
+        pending_(workspace_.state().pending),
+        live_serial_(workspace_.state().contents.serial),
         epoch_(workspace_.state().combine_epoch + 1),
         mover_(arguments.staging_bytes) {}
 
   WW_DEVICE void run() {
     const Halves halves = arguments_.halves;
+    // With nothing to wait for, it cannot be held up by the next kernel's blocks.
+    if (!kSpans && !halves.receive && !kind_.stages() && arguments_.kept_count == 0) let_next_kernel_start();
     bool ok = block_.all(may_start());
     if constexpr (kSpans) ok = ok && (!halves.send || kind_.request(tag()));
     ok = ok && (!halves.send || send());
@@ -51,20 +57,14 @@ class Combine {
     // On a shared GPU the next kernel's blocks can take the SMs of a peer whose receive half has yet to start, which
     // costs a large batch more than it gains. The ranks of a pretended node may not even have sent yet.
     if (!kSpans && (halves.send || kPath != RowPath::bulk)) let_next_kernel_start();
+    const bool speaks = !kSpans && halves.receive && block_.count() <= kSpeakers;
+    if (speaks) depart_early();
     if (ok && halves.receive) {
       mover_.begin();
       kind_.gather(mover_);
       mover_.finish();
     }
-    State& state = workspace_.state();
-    if (!(kSpans ? block_.depart(&state.blocks_finished).last : block_.depart_from_reads(&state.blocks_finished)))
-      return;
-    if (halves.receive) release_results();
-    if (block_.rank() + 1 != block_.size()) return;
-    if (halves.receive) state.combine_epoch = epoch_;
-    state.pending = halves.receive ? 0 : arguments_.serial;
-    if (halves.send) claim_window(workspace_);
-    if (halves.receive) workspace_.comm.confirm_reads(operation());
+    speaks ? speak() : depart();
   }
 
  private:
@@ -74,15 +74,13 @@ class Combine {
   WW_DEVICE std::uint32_t tag() const { return (header_.tag + workspace_.site.options) ^ Kind::kTagFlip; }
 
   WW_DEVICE bool may_start() const {
-    const State& state = workspace_.state();
-    const bool saved = (arguments_.routing_serial & RoutingHeader::kSaved) != 0;
-    const std::uint64_t live_serial = state.contents.serial;
-    const std::uint64_t pending = state.pending;
-    const bool healthy = !workspace_.comm.failed();
+    const bool saved = arguments_.has_saved_routing();
+    // No epoch is 0, but the block departs from only those loads that it has used.
+    const bool healthy = !failed_ && epoch_ != 0;
     const bool free = !arguments_.halves.send || may_use_window(workspace_, operation());
     if (!healthy || !free ||
-        !is_in_turn(workspace_, operation(), pending, arguments_.halves.send ? 0 : arguments_.serial) ||
-        !is_current(workspace_.comm, operation(), saved ? header_.serial : live_serial, arguments_.routing_serial)) {
+        !is_in_turn(workspace_, operation(), pending_, arguments_.halves.send ? 0 : arguments_.serial) ||
+        !is_current(workspace_.comm, operation(), saved ? header_.serial : live_serial_, arguments_.routing_serial)) {
       return false;
     }
     if (saved && !is_of_these_ranks(workspace_.site.comm, operation(),
@@ -125,19 +123,49 @@ class Combine {
     return free;
   }
 
-  /// The post speaks only of loads that `depart_from_reads` has covered.
-  WW_DEVICE void release_results() const {
-    workspace_.for_each_local<kSpans>([&](int peer) {
-      auto* mailbox = workspace_.at<Mailbox>(peer, workspace_.control.results_read, workspace_.comm.rank());
-      kUsedLoadsAreDone && !kSpans ? mailbox->post_alone(epoch_) : mailbox->post(epoch_);
-    });
+  WW_DEVICE Announcements readers() const { return {workspace_, workspace_.control.results_read, epoch_}; }
+  WW_DEVICE bool is_last_thread() const { return block_.rank() + 1 == block_.size(); }
+
+  /// A block that speaks for itself has done with the state before it reads any row.
+  WW_DEVICE void depart_early() const {
+    if (block_.index() == 0) readers().post_for_the_silent(block_.count(), 0);
+    if (is_last_thread() && Thread{}.depart_from_reads(&workspace_.state().blocks_finished)) record_round();
+  }
+
+  WW_DEVICE void speak() const {
+    block_.sync();
+    readers().post_of_reads(block_.index());
+    if (is_last_thread()) workspace_.comm.confirm_reads(operation());
+  }
+
+  /// The last block speaks for all.
+  WW_DEVICE void depart() const {
+    std::uint64_t* counter = &workspace_.state().blocks_finished;
+    if (!(kSpans ? block_.depart(counter).last : block_.depart_from_reads(counter))) return;
+    if (is_last_thread()) record_round();
+    if (!arguments_.halves.receive) return;
+    if constexpr (kSpans) {
+      workspace_.post_to_all<true>(workspace_.control.results_read, epoch_);
+    } else {
+      readers().post_of_reads(0);
+      readers().post_for_the_silent(1, 0);
+    }
+    if (is_last_thread()) workspace_.comm.confirm_reads(operation());
+  }
+
+  WW_DEVICE void record_round() const {
+    State& state = workspace_.state();
+    if (arguments_.halves.receive) state.combine_epoch = epoch_;
+    state.pending = arguments_.halves.receive ? 0 : arguments_.serial;
+    if (arguments_.halves.send) claim_window(workspace_);
   }
 
   /// Of what the last combines showed in these bytes.
   WW_DEVICE bool await_readers() const {
     const auto await = [&](std::size_t mailboxes, std::uint64_t epoch) {
-      return workspace_.await_all<kSpans>(mailboxes, epoch, operation(), block_.index() == 0,
-                                          [](int, Post) { return true; });
+      const auto any = [](int, Post) { return true; };
+      if (kSpans) return workspace_.await_all<true>(mailboxes, epoch, operation(), block_.index() == 0, any);
+      return Announcements(workspace_, mailboxes, epoch).await(true, operation(), block_.index() == 0, any);
     };
     bool ok = await(workspace_.control.results_read, epoch_ - 1);
     for_each_overlaid(workspace_, [&](const ControlOffsets& control, const State& other) {
@@ -158,7 +186,11 @@ class Combine {
   Kind kind_;
   const Block block_{};
   const Workspace workspace_;
+  // These are loaded together.
   const RoutingHeader header_;
+  const bool failed_;
+  const std::uint64_t pending_;
+  const std::uint64_t live_serial_;
   const std::uint64_t epoch_;
   RowMover<kPath> mover_;
 };

@@ -65,7 +65,19 @@ class RowSums {
     });
   }
 
-  WW_DEVICE void prepare() { list_terms(); }
+  WW_DEVICE void prefetch_first_routes() const {
+    if (turns_.has_one()) prefetch(reinterpret_cast<const std::byte*>(routes_of(arguments_, turns_.row())));
+  }
+
+  /// The first routes load beside the state, unless they are saved ones, which may not be there until that is checked.
+  WW_DEVICE void look_ahead() {
+    if (!arguments_.has_saved_routing()) load_next();
+  }
+
+  WW_DEVICE void prepare() {
+    if (arguments_.has_saved_routing()) load_next();
+    list_terms();
+  }
 
   template <RowPath kPath>
   WW_DEVICE void gather(RowMover<kPath>& mover) {
@@ -74,7 +86,8 @@ class RowSums {
     while (turns_.has_one()) {
       const auto [token, start] = place();
       const std::uint32_t size = lesser(arguments_.cut.piece_size, row_size() - start);
-      prefetch_next_terms();
+      turns_.next();
+      load_next();
       const float* factors = arguments_.weights != nullptr ? weights() : nullptr;
       const int count = routes_ + arguments_.bias_count;
       std::byte* out = arguments_.out + offset_of(token, start);
@@ -84,7 +97,6 @@ class RowSums {
         mover.template sum<T, Reuse::unlikely>(rows(), count, out, size, factors);
       }
       warp.sync();
-      turns_.next();
       list_terms();
     }
   }
@@ -95,6 +107,11 @@ class RowSums {
   WW_DEVICE std::uint32_t row_size() const { return kPacked ? shape().hidden : shape().result_bytes; }
 
  private:
+  struct Weighted {
+    std::uint64_t route;  ///< As a word, since taking it apart would wait for its load.
+    float weight;
+  };
+
   struct Place {
     int token;
     std::uint32_t start;
@@ -109,15 +126,14 @@ class RowSums {
     return static_cast<std::size_t>(token) * shape().result_bytes + (kPacked ? 0 : start);
   }
 
-  WW_DEVICE void prefetch_next_terms() const {
-    Turns later = turns_;
-    later.next();
-    if (!later.has_one() || Warp{}.rank() != 0) return;
-    const int token = later.row();
-    prefetch(reinterpret_cast<const std::byte*>(routes_of(arguments_, token)));
-    if (arguments_.weights != nullptr)
-      prefetch(reinterpret_cast<const std::byte*>(arguments_.weights + token * shape().top_k));
+  WW_DEVICE Weighted load_slot(int i) const {
+    if (!turns_.has_one() || i >= shape().fan_out) return {~std::uint64_t{0}, 1};
+    std::uint64_t word = 0;
+    __builtin_memcpy(&word, __builtin_assume_aligned(routes_of(arguments_, turns_.row()) + i, sizeof word),
+                     sizeof word);
+    return {word, arguments_.weights != nullptr ? arguments_.weights[turns_.row() * shape().top_k + i] : 1};
   }
+  WW_DEVICE void load_next() { next_ = load_slot(Warp{}.rank()); }
 
   /// A row that several slots share counts once in a plain sum, and once for each in a weighted one.
   WW_DEVICE void list_terms() {
@@ -128,9 +144,8 @@ class RowSums {
     routes_ = 0;
     WW_NO_UNROLL
     for (int i = warp.rank(); i - warp.rank() < shape().fan_out; i += kWarpSize) {
-      const bool inside = i < shape().fan_out;
-      const Route route = inside ? routes_of(arguments_, piece.token)[i] : Route{0, -1, 0, 0};
-      const float weight = inside && weighted ? arguments_.weights[piece.token * shape().top_k + i] : 1;
+      const auto [word, weight] = i < kWarpSize ? next_ : load_slot(i);
+      const auto route = __builtin_bit_cast(Route, word);
       const bool wanted = route.rank >= 0 && (route.first == i || weighted);
       const Warp::Tally tally = warp.tally(wanted);
       if (wanted) {
@@ -155,7 +170,8 @@ class RowSums {
   const Workspace workspace_;
   SumLists& lists_;
   Turns turns_;
-  int routes_ = 0;  ///< Among the listed terms.
+  Weighted next_{};  ///< This lane's first, of the turn whose terms are listed next.
+  int routes_ = 0;   ///< Among the listed terms.
 };
 
 /// Each slot fetches its one value from its expert's rank.
@@ -214,8 +230,10 @@ WW_DEVICE void combine_rows(const CombineArguments& arguments) {
   prefetch_start(routes_of(arguments, 0), sizeof(Route) * arguments.tokens * shape.fan_out);
   if (arguments.weights != nullptr) prefetch_start(arguments.weights, sizeof(float) * arguments.tokens * shape.top_k);
   if (arguments.kept_count != 0) prefetch_start(arguments.kept[0].from, arguments.kept[0].bytes);
-  const RowSums<T, kPacked> sums(arguments, lists);
+  RowSums<T, kPacked> sums(arguments, lists);
+  sums.prefetch_first_routes();
   await_previous_kernel();
+  sums.look_ahead();
   Combine<RowSums<T, kPacked>, kPath>(arguments, sums).run();
 }
 

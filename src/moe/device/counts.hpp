@@ -17,7 +17,8 @@ class Counts {
 
   /// A sync must follow.
   WW_DEVICE void prepare() const {
-    for_each(Block{}, kByExpert ? 0 : shape().ranks, [&](int rank) { totals_.need[rank] = totals_.from[rank] = 0; });
+    for_each(Block{}, kByExpert ? 0 : shape().ranks,
+             [&](int rank) { totals_.need[rank] = totals_.from[rank] = totals_.before[rank] = 0; });
   }
 
   /// A count is its own message, and orders nothing.
@@ -86,7 +87,7 @@ class Counts {
         workspace_.await_alone(*workspace_.mine<Mailbox>(workspace_.control.counts, source * kMaxBins + rank), source,
                                epoch(), operation_, false);
     shared_add(&totals_.need[rank], post.message);
-    if (source < workspace_.comm.rank()) shared_add(&plan_.first_row[rank], post.message);
+    if (source < workspace_.comm.rank()) shared_add(&totals_.before[rank], post.message);
     if (rank == workspace_.comm.rank()) totals_.from[source] = post.message;
     return post.arrived;
   }
@@ -98,7 +99,8 @@ class Counts {
         [&](int expert, Group group, BinSum sum) {
           plan_.first_row[expert] += group.first_row + sum.before;
           plan_.gap[expert] = group.first_row - group.rows_before;
-          return ok && Block{}.index() == 0;
+          plan_.rank[expert] = static_cast<std::uint8_t>(rank);
+          return ok && Block{}.index() + 1 == Block{}.count();
         });
   }
 

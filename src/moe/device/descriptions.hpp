@@ -31,9 +31,8 @@ WW_DEVICE void tally_experts(const DispatchArguments& arguments, int token) {
 }
 
 /// Layout "tokens": the ids, weights and source go straight into the receivers' arrays.
-WW_DEVICE void describe_to_ranks(const DispatchArguments& arguments, const Workspace& workspace,
-                                 const Plan<false>& plan, const PeerTerms& peers, int token, const Route* routes,
-                                 int route_count) {
+WW_DEVICE void describe_to_ranks(const DispatchArguments& arguments, const Workspace& workspace, Divisor even,
+                                 const PeerTerms& peers, int token, const Route* routes, int route_count) {
   const Warp warp;
   const Shape& shape = workspace.shape;
   const std::size_t record = workspace.arrays.routing;
@@ -46,7 +45,7 @@ WW_DEVICE void describe_to_ranks(const DispatchArguments& arguments, const Works
     const int index = token * shape.top_k + slot;
     const auto expert = static_cast<int>(Ids{arguments.ids, arguments.id_bytes}[index]);
     const float weight = arguments.weights != nullptr ? arguments.weights[index] : 0;
-    const int rank = expert >= 0 ? plan.rank_of(workspace, expert) : -1;
+    const int rank = expert >= 0 ? rank_of(workspace, even, expert) : -1;
     const int shown = shape.local_ids && expert >= 0 ? workspace.table.placements[expert].index : expert;
     WW_NO_UNROLL
     for (int i = copy; i < route_count; i += copies) {

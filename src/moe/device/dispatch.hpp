@@ -50,11 +50,12 @@ class Dispatch {
         mover_(arguments.staging_bytes) {}
 
   WW_DEVICE void run() {
-    prepare();
+    if (arguments_.halves.send) prepare();
     await_previous_kernel();
     Progress progress = arguments_.halves.send ? send() : resume();
     if (arguments_.halves.receive && (progress.closes || arguments_.arranges)) {
       progress.ok = progress.ok && await_rows(progress.closes);
+      if (progress.ok && !arguments_.arranges && posts_tallies(shape())) return;
       if (progress.ok) receive(progress);
     }
     if (progress.closes && !progress.ok) leave_empty(arguments_, kByExpert);
@@ -83,17 +84,13 @@ class Dispatch {
   }
   WW_DEVICE bool blocks_speak() const { return !kByExpert && arguments_.tallied != 0; }
 
-  WW_DEVICE Announcements announcements() const { return {workspace_, operation(), shared_.replayed_tag}; }
+  WW_DEVICE Announcements announcements() const { return {workspace_, workspace_.control.rows_sent, shared_.epoch}; }
 
   /// All that need not wait for the kernel before.
   WW_DEVICE void prepare() {
-    const TableHeader table = *workspace_.table.header;
-    if (arguments_.halves.send) {
-      prefetch_routing(arguments_, workspace_);
-      counts().prepare();
-      planner_.prepare();
-    }
-    if (block_.rank() == 0) shared_.table = table;
+    prefetch_routing(arguments_, workspace_);
+    counts().prepare();
+    planner_.prepare();
     block_.sync();
   }
 
@@ -101,8 +98,9 @@ class Dispatch {
     const bool planned = planner_.count_rows(Warp{}.index() != 0 || read_state());
     post_counts(planned);
     prefetch_rows(arguments_);
-    Sender sender(arguments_, workspace_, shared_.lists, mover_);
-    if (blocks_speak() && block_.rank() == 0)
+    Sender sender(arguments_, workspace_, planner_, shared_.lists, mover_);
+    if (planned) sender.look_ahead();
+    if (blocks_speak() && block_.rank() == block_.size() / 2)
       shared_.closes = Thread{}.depart_from_reads(&workspace_.state().blocks_finished);
     const bool ok = await_counts(planned);
     if (ok) send_rows(sender);
@@ -112,10 +110,10 @@ class Dispatch {
   WW_DEVICE void send_rows(Sender& sender) {
     let_next_kernel_start();
     if (blocks_speak()) send_tallied();
-    sender.send(planner_, shared_.peers);
+    sender.send(table_, shared_.peers, shared_.totals);
     if (!kByExpert) blank_unused_ids(arguments_, shared_.dirty_rows, rows_in_use());
-    if (block_.index() != 0) return;
-    announcements().post_for_the_silent(blocks_speak() ? block_.count() : 1);
+    if (block_.index() + 1 != block_.count()) return;
+    announcements().post_for_the_silent(blocks_speak() ? block_.count() : 1, shared_.replayed_tag);
     if (kByExpert) close_groups(workspace_, table_, shared_.totals);
     if (!kByExpert && block_.rank() + 1 == block_.size()) show_one_group(workspace_, rows_in_use());
   }
@@ -124,14 +122,19 @@ class Dispatch {
   WW_DEVICE bool read_state() const {
     const State& state = workspace_.state();
     const Operation call{"dispatch", state.dispatch_epoch + 1};
+    const TableHeader table = *workspace_.table.header;
     const std::uint64_t pending = state.pending;
     const bool healthy = !workspace_.comm.failed();
     const std::uint32_t replayed_tag = arguments_.replayed != nullptr ? arguments_.replayed->tag : 0;
     const int dirty_rows = kByExpert ? 0 : rows_with_ids(arguments_, workspace_);
-    if (block_.rank() == 0)
-      shared_.epoch = call.call, shared_.replayed_tag = replayed_tag, shared_.dirty_rows = dirty_rows;
+    if (block_.rank() == 0) {
+      shared_.table = table;
+      shared_.epoch = call.call;
+      shared_.replayed_tag = replayed_tag;
+      shared_.dirty_rows = dirty_rows;
+    }
     return healthy && is_in_turn(workspace_, call, pending, 0) && may_use_window(workspace_, call) &&
-           replay_fits(arguments_, table_, call);
+           replay_fits(arguments_, table, call);
   }
 
   /// The last block posts. Once its counts have come, all of a peer's blocks have their SMs, and the next kernel cannot
@@ -166,7 +169,7 @@ class Dispatch {
       if (!kByExpert && owns_table(workspace_)) send_expert_tally(workspace_, shared_.epoch, ok);
     }
     if (!kByExpert) block_.sync();
-    if (ok) announcements().post(blocks_speak() ? block_.index() : 0);
+    if (ok) announcements().post(blocks_speak() ? block_.index() : 0, shared_.replayed_tag);
     const Progress progress{ok, closes, ok ? rows_in_use() : 0};
     // The first warp is busy with that.
     if (!closes || Warp{}.index() + 1 != Warp{}.count()) return progress;
@@ -191,29 +194,40 @@ class Dispatch {
 
   /// Only block 0 looks at `pending`, since it clears it.
   WW_DEVICE Progress resume() const {
+    // All that it waits for is running or done, as the counts have come. But the next kernel's blocks can take the SMs
+    // of a peer on the same GPU whose receive half has yet to start, which costs a large batch more than it gains.
+    if (!arguments_.arranges) let_next_kernel_start();
     State& state = workspace_.state();
     const bool closes = block_.index() == 0;
     const Contents contents = state.contents;
     const std::uint64_t pending = closes ? state.pending : contents.serial;
     const Operation call{"dispatch", state.dispatch_epoch};
-    if (block_.rank() == 0) shared_.epoch = call.call, shared_.replayed_tag = state.replayed_tag;
+    if (block_.rank() + 1 == block_.size()) {
+      shared_.table = *workspace_.table.header;
+      shared_.epoch = call.call;
+      shared_.replayed_tag = state.replayed_tag;
+    }
     const bool ok = block_.all(!workspace_.comm.failed() && is_in_turn(workspace_, call, pending, arguments_.serial));
     if (ok && closes && block_.rank() == 0) state.pending = 0;
     return {ok, closes, contents.rows};
   }
 
   WW_DEVICE bool await_rows(bool closes) const {
+    bool ok = true;
     // The first warp and the last may still be busy with the send half.
-    const bool totals = !kByExpert && closes && posts_tallies(shape()) && Warp{}.index() == Warp{}.count() / 2;
-    const bool ok = !totals || total_posted_counts(workspace_, table_, shared_.replayed_tag == 0, operation());
-    return announcements().template await<kByExpert ? 1 : most_speakers(kWarpSize)>(ok, closes);
+    if (closes && Warp{}.index() == Warp{}.count() / 2) {
+      if (!kByExpert && posts_tallies(shape()))
+        ok = total_posted_counts(workspace_, table_, shared_.replayed_tag == 0, operation());
+      refresh_tally_mailboxes(workspace_, shared_.epoch);
+    }
+    return announcements().template await<kByExpert ? 1 : kSpeakers>(
+        ok, operation(), closes, [&](int source, Post post) {
+          return is_same_replay(workspace_.comm, operation(), source, post.message, shared_.replayed_tag);
+        });
   }
 
   WW_DEVICE void receive(const Progress& progress) {
-    // On a shared GPU the next kernel's blocks can take the SMs of a peer whose receive half has yet to start, which
-    // costs a large batch more than it gains.
     if (kKind.path != RowPath::bulk) let_next_kernel_start();
-    if (progress.closes) refresh_tally_mailboxes(workspace_, shared_.epoch);
     if (!kByExpert && progress.closes && !posts_tallies(shape()) && Warp{}.index() == 0)
       total_buffered_counts(workspace_, table_, shared_.replayed_tag == 0);
     if (arguments_.arranges)

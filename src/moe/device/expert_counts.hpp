@@ -34,9 +34,11 @@ WW_DEVICE void send_expert_tally(const Workspace& workspace, std::uint64_t epoch
   });
 }
 
-/// One block calls it once all rows have come.
+/// One warp calls it, once this epoch's tallies have come.
 WW_DEVICE void refresh_tally_mailboxes(const Workspace& workspace, std::uint64_t epoch) {
-  for_each(Block{}, epoch % kEpochsPerRefresh == 0 ? workspace.shape.ranks * kMaxBins : 0,
+  if (epoch % kEpochsPerRefresh != 0) return;
+  Warp{}.sync();
+  for_each(Warp{}, workspace.shape.ranks * kMaxBins,
            [&](int i) { workspace.mine<Mailbox>(workspace.control.tallies, i)->post_alone(epoch); });
 }
 

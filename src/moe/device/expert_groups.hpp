@@ -9,7 +9,9 @@ inline namespace WW_TARGET {
 /// Lives in shared memory.
 struct Totals {
   std::uint32_t need[kMaxLocalRanks];  ///< What the room of each rank of the node must hold.
-  std::uint32_t from[kMaxLocalRanks];  ///< In layout "tokens" within a node: the rows that each sends here.
+  // In layout "tokens" within a node: the rows that each rank sends here, and those of lower ranks than this on each.
+  std::uint32_t from[kMaxLocalRanks];
+  std::uint32_t before[kMaxLocalRanks];
   // Of this rank, as in RoutingHeader.
   std::int32_t count;
   std::int32_t extent;

@@ -22,19 +22,16 @@ WW_DEVICE void refuse_id(const Workspace& workspace, Operation operation, Ids id
                       slot / workspace.shape.top_k, ids[slot], workspace.shape.experts);
 }
 
+/// `even` is the table header's. The bound is for a table that is no longer this exchange's, which is found out later.
+WW_DEVICE int rank_of(const Workspace& workspace, Divisor even, int expert) {
+  const int rank = even.inverse != 0 ? even.into(expert) : workspace.table.placements[expert].rank;
+  return static_cast<int>(lesser<unsigned>(rank, workspace.shape.ranks - 1));
+}
+
 /// Lives in shared memory.
 template <bool kByExpert>
 struct Plan {
   static constexpr int kBins = kByExpert ? kMaxBins : kMaxLocalRanks + kMaxTallied;
-
-  /// Of an expert, by the table.
-  WW_DEVICE int rank_of(const Workspace& workspace, int expert) const {
-    return kByExpert || expert < kMaxBins ? rank[expert] : look_up(workspace, expert);
-  }
-  /// The bound is for a table that is no longer this exchange's, which is found out later.
-  WW_DEVICE static int look_up(const Workspace& workspace, int expert) {
-    return static_cast<int>(lesser<unsigned>(workspace.table.placements[expert].rank, workspace.shape.ranks - 1));
-  }
 
   std::uint32_t marks[kPlanWords];   ///< [word][bin]: a bit for each token of the tile.
   std::uint16_t before[kPlanWords];  ///< Likewise: the marks in the tile's earlier words.
@@ -43,7 +40,7 @@ struct Plan {
     std::uint32_t rows[kBins];  ///< This rank's, until they have been posted.
     std::uint32_t gap[kBins];   ///< After that: the rows not in use before the bin, on its rank.
   };
-  std::uint8_t rank[kMaxBins];
+  std::uint8_t rank[kByExpert ? kBins : 1];
 };
 
 /// In layout "tokens", the block's tallied experts have bins after those of the ranks.
@@ -53,11 +50,8 @@ class Planner {
   WW_DEVICE Planner(const DispatchArguments& arguments, const Workspace& workspace, Plan<kByExpert>& plan)
       : arguments_(arguments), workspace_(workspace), plan_(plan) {}
 
-  /// It reads nothing that a kernel writes. A sync must follow.
+  /// A sync must follow.
   WW_DEVICE void prepare() {
-    for_each(Block{}, lesser(shape().experts, kMaxBins), [&](int expert) {
-      plan_.rank[expert] = static_cast<std::uint8_t>(Plan<kByExpert>::look_up(workspace_, expert));
-    });
     for_each_bin([&](int bin) { plan_.rows[bin] = plan_.first_row[bin] = 0; });
     start_tile(0);
   }
@@ -98,11 +92,13 @@ class Planner {
     return tile_start_ + tile_size();
   }
 
+  WW_DEVICE bool is_tiled() const { return arguments_.tokens > shape().tile_tokens; }
   WW_DEVICE bool has_tile_from(int token) const { return is_tiled() && token < own_tokens().end; }
 
   WW_DEVICE const Plan<kByExpert>& plan() const { return plan_; }
 
-  /// A warp lists a token's routes, by rising rank or by slot, and returns how many there are.
+  /// A warp lists a token's routes, by rising rank or by slot, and returns how many there are. In layout
+  /// "tokens" their rows count only this rank's own, so they can be listed before the counts have come.
   WW_DEVICE int routes_of(int token, Route* routes) const {
     const int count = kByExpert ? route_slots(token, routes) : route_ranks(token, routes);
     Warp{}.sync();
@@ -112,7 +108,6 @@ class Planner {
  private:
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
   WW_DEVICE Ids ids() const { return {arguments_.ids, arguments_.id_bytes}; }
-  WW_DEVICE bool is_tiled() const { return arguments_.tokens > shape().tile_tokens; }
   WW_DEVICE Span own_tokens() const { return Turns::rows_of_block(arguments_.cut, arguments_.deal, arguments_.tokens); }
   WW_DEVICE int bins() const { return shape().bins + (kByExpert ? 0 : arguments_.tallied); }
   WW_DEVICE int tile_size() const { return lesser(shape().tile_tokens, arguments_.tokens - tile_start_); }
@@ -205,6 +200,7 @@ class Planner {
     const int threads = Block{}.size() - spared;
     const int slots = Block{}.rank() < spared ? -spared : tile_size() * shape().top_k;
     const int first_slot = tile_start_ * shape().top_k;
+    const Divisor even = workspace_.table.header->even;
     int bad_slot = -1;
     WW_NO_UNROLL
     for (int first = Block{}.rank() - spared; first < slots; first += kInFlight * threads) {
@@ -218,7 +214,7 @@ class Planner {
       for (int i = 0; i < kInFlight; ++i) {
         const int slot = first + i * threads;
         if (static_cast<std::uint64_t>(experts[i]) < static_cast<std::uint64_t>(shape().experts)) {
-          mark(shape().top_k_divisor.into(slot), static_cast<int>(experts[i]));
+          mark(shape().top_k_divisor.into(slot), static_cast<int>(experts[i]), even);
         } else if (experts[i] != -1) {
           bad_slot = first_slot + slot;
         }
@@ -230,10 +226,10 @@ class Planner {
   }
 
   /// A token with several slots in one bin sets the same bit again, and so counts once.
-  WW_DEVICE void mark(unsigned token, int expert) {
+  WW_DEVICE void mark(unsigned token, int expert, Divisor even) {
     std::uint32_t* words = plan_.marks + token / 32 * bins();
     const std::uint32_t bit = 1U << token % 32;
-    shared_or(words + (kByExpert ? expert : plan_.rank_of(workspace_, expert)), bit);
+    shared_or(words + (kByExpert ? expert : rank_of(workspace_, even, expert)), bit);
     const auto among_tallied = static_cast<unsigned>(expert - Block{}.index() * arguments_.tallied);
     if (!kByExpert && among_tallied < static_cast<unsigned>(arguments_.tallied))
       shared_or(words + shape().bins + among_tallied, bit);

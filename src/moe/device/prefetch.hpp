@@ -17,7 +17,7 @@ WW_DEVICE void prefetch_start(const void* array, std::size_t bytes) {
 WW_DEVICE void prefetch_states(const Site& site) {
   const DeviceWindow window(site.window);
   const int thread = Block{}.rank();
-  if (site.shared && thread < kMaxBuffers) prefetch(window.local(ControlOffsets(site.shape.ranks, thread).state));
+  if (site.shared && thread < kMaxBuffers) prefetch(window.local(site.control.stride * thread));
   prefetch_start(window.local(site.control.state), site.control.counts - site.control.state);
   prefetch_start(site.comm.vitals, 1);
 }
@@ -34,6 +34,7 @@ WW_DEVICE void prefetch_routing(const DispatchArguments& arguments, const Worksp
   const Warp warp;
   const Shape& shape = workspace.shape;
   prefetch_start(arguments.ids, static_cast<std::size_t>(arguments.tokens) * shape.top_k * arguments.id_bytes);
+  prefetch_start(workspace.table.header, workspace.table.bytes_read);
   if (warp.index() >= shape.ranks) return;
   prefetch_start<Warp>(workspace.mine<Mailbox>(workspace.control.counts, warp.index() * std::size_t{kMaxBins}),
                        shape.bins * sizeof(Mailbox));
@@ -46,7 +47,6 @@ WW_DEVICE void prefetch_rows(const DispatchArguments& arguments) {
   prefetch_by_all(arguments.x, tokens * site.shape.input_bytes);
   if (arguments.scales != nullptr) prefetch_by_all(arguments.scales, tokens * site.shape.scale_bytes);
   if (arguments.weights != nullptr) prefetch_start(arguments.weights, tokens * site.shape.top_k * sizeof(float));
-  prefetch_start(site.table.header, site.table.bytes_read);
 }
 
 }  // namespace WW_TARGET

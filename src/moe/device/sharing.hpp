@@ -20,9 +20,8 @@ WW_DEVICE void for_each_overlaid(const Workspace& workspace, Body body) {
   if (!workspace.site.shared) return;
   WW_NO_UNROLL
   for (int buffer = 0; buffer < kMaxBuffers; ++buffer) {
-    const ControlOffsets control(workspace.shape.ranks, buffer);
-    State& state = *workspace.mine<State>(control.state);
-    if (is_overlaid(workspace, buffer, state)) body(control, state);
+    State& state = workspace.state_of(buffer);
+    if (is_overlaid(workspace, buffer, state)) body(ControlOffsets(workspace.shape.ranks, buffer), state);
   }
 }
 
@@ -36,7 +35,7 @@ WW_DEVICE bool may_use_window(const Workspace& workspace, Operation operation) {
   if (!workspace.site.shared) return true;
   const char* trouble = nullptr;
   for_each(Block{}, kMaxBuffers, [&](int buffer) {
-    const State& state = *workspace.mine<State>(ControlOffsets(workspace.shape.ranks, buffer).state);
+    const State& state = workspace.state_of(buffer);
     const bool busy = state.pending != 0;
     const bool owned = owns_table(workspace);
     if (is_overlaid(workspace, buffer, state) && busy) {

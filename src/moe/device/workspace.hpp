@@ -74,6 +74,9 @@ class Workspace {
 
   WW_DEVICE State& state() const { return *mine<State>(control.state); }
 
+  /// Of any buffer in the window.
+  WW_DEVICE State& state_of(int buffer) const { return *mine<State>(control.stride * buffer); }
+
   /// Calls `body(rank)` for each active rank of this node, in one of the block's threads. kSpans says that there are
   /// others.
   template <bool kSpans, class Body>

@@ -150,6 +150,10 @@ class LaneRowsOf {
   WW_DEVICE static void sum_vectors(const std::byte* const* from, const float* weights, int count, std::uint32_t bytes,
                                     ToEach to_each) {
     constexpr int kInFlight = kSumDepth;
+    if (kInFlight >= 8 && bytes > kWarpBytes && count <= 4) {
+      return count <= 2 ? sum_few<T, kReuse, 2>(from, weights, count, bytes, to_each)
+                        : sum_few<T, kReuse, 4>(from, weights, count, bytes, to_each);
+    }
     WW_NO_UNROLL
     for (std::uint32_t at = lane() * 16; at < bytes; at += kWarpBytes) {
       VectorSum<T> sum;
@@ -173,6 +177,37 @@ class LaneRowsOf {
         }
       }
       to_each([at, rounded = sum.rounded()](std::byte* to) { store16<kReuse>(to + at, rounded); });
+    }
+  }
+
+  /// Of at most kRows rows, which leaves room for several vectors of each in flight.
+  template <class T, Reuse kReuse, int kRows, class ToEach>
+  WW_DEVICE static void sum_few(const std::byte* const* from, const float* weights, int count, std::uint32_t bytes,
+                                ToEach to_each) {
+    constexpr std::uint32_t kVectors = 8 / kRows;
+    WW_NO_UNROLL
+    for (std::uint32_t first = lane() * 16; first < bytes; first += kVectors * kWarpBytes) {
+      Bytes16 values[kRows][kVectors];
+      WW_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const std::byte* start = row < count ? from[row] + first : nullptr;
+        WW_UNROLL
+        for (std::uint32_t i = 0; i < kVectors; ++i) {
+          const bool wanted = row < count && first + i * kWarpBytes < bytes;
+          values[row][i] = load16<Reuse::unlikely>(wanted ? start + std::size_t{i} * kWarpBytes : nullptr, wanted);
+        }
+      }
+      WW_UNROLL
+      for (std::uint32_t i = 0; i < kVectors; ++i) {
+        const std::uint32_t at = first + i * kWarpBytes;
+        VectorSum<T> sum;
+        WW_UNROLL
+        for (int row = 0; row < kRows; ++row) {
+          // A factor of 1 gives the bits of a plain sum.
+          if (row < count) sum.add(values[row][i], weights != nullptr ? weights[row] : 1);
+        }
+        if (at < bytes) to_each([at, rounded = sum.rounded()](std::byte* to) { store16<kReuse>(to + at, rounded); });
+      }
     }
   }
 

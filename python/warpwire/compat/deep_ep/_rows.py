@@ -115,6 +115,8 @@ class Mover:
         holds = routing is None and not route.room.counted
         trains = rows.requires_grad or (weights is not None and weights.requires_grad)
         lent = holds and not trains and self._link.capturing()
+        if lent:
+            moe._core.let_ids_be_written()
         got = moe.dispatch(
             rows,
             ids,

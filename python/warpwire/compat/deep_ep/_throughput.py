@@ -112,9 +112,8 @@ class ThroughputCalls:
                 counts = num_tokens_per_rank, num_tokens_per_expert
                 sent, room, tokens, per_expert = take_census(link, len(split(x)[0]), *counts, expert_alignment, False)
                 route = Route(options, room, tokens)
-            rows, local_ids, weights, got, lent = self._mover.dispatch(route, x, ids, topk_weights)
-            # The -1 of unused rows must last, whatever the caller writes.
-            local_ids = None if topk_idx is None else got.expert_ids.clone() if lent else local_ids
+            rows, local_ids, weights, *_ = self._mover.dispatch(route, x, ids, topk_weights)
+            local_ids = None if topk_idx is None else local_ids
             call.shares(x, topk_idx, topk_weights, num_tokens_per_rank, is_token_in_rank, num_tokens_per_expert)
             call.shares(rows, local_ids, weights)
         return rows, local_ids, weights, per_expert, ThroughputHandle(route, sent, link.device), call.event
