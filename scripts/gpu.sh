@@ -21,7 +21,7 @@
 #   compat     a round trip through each drop-in module beside the native calls, under MPS
 #   flashinfer the exchange beside FlashInfer's, in green contexts. It needs flashinfer-python, so runs only if named
 #
-# WARPWIRE_UCX=DIR   a UCX with its CUDA module, for the tests and network. By default build/ucx
+# WARPWIRE_UCX=DIR   a UCX for the tests and network. By default build/ucx
 # ROUTING_LOG=FILE   an OLMoE router log that test, bench, mps and network also replay
 # FLOOR_PROBE=FILE   a CUDA program that takes a token count and prints a "floor:" line; bench also runs it
 # PROXY_PROBE=FILE   one that takes "proxy" and prints a bare proxy's round trip; primitives also runs it

@@ -25,7 +25,7 @@ from_conda_forge() {
 }
 
 from_wheel() {
-  echo "There is no micromamba, mamba or conda, so UCX comes from the libucx-cu13 wheel. It has TCP and CUDA but no" \
+  echo "There is no micromamba, mamba or conda, so UCX comes from the libucx-cu13 wheel. It has TCP but no" \
     "verbs. For InfiniBand or RoCE, install one of the three, remove build/ucx and run this again." >&2
   # Debian's Python has pip only inside a virtual environment.
   python3 -m venv "$prefix/venv"

@@ -1,7 +1,8 @@
 /* The flags and epochs of one buffer of an exchange within a node: src/moe/device/{dispatch,counts,terms,combine}.hpp.
  *
  * The ranks make the same CALLS calls, in every possible sequence of dispatches and combines. Each access to another
- * rank's memory is a step of its own. Memory is sequentially consistent here; ThreadSanitizer checks the releases.
+ * rank's memory is a step of its own. A rank's blocks are one process, so one post stands for all their announcements.
+ * Memory is sequentially consistent here; ThreadSanitizer checks the releases.
  *
  * Checked: no rank reads a count, a tag, a row or a result of another call, and none waits for ever.
  * Each FAULT_ switch breaks one rule, which scripts/model-check.sh requires spin to notice.
