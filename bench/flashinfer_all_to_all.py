@@ -4,7 +4,8 @@ It needs flashinfer-python: 0.7.2.post1, the last release whose block sizes can 
 
 Each rank has SMs of its own, and replays a graph of a gate and up to 100 round trips. The time runs from the first gate
 to the last rank's end. A figure is the median of 11 replays, and the libraries take turns. What the timed graphs leave
-is checked in every element, before and after. It exits with 1 if a check fails.
+is checked in every element, before and after. All their round trips have the same data, so that would not show a row
+that came late. It exits with 1 if a check fails.
 """
 
 import argparse
@@ -174,7 +175,9 @@ def main() -> int:
                 show(*(as_line(result, measured[0]["round_trip_us"]) for result in measured), sep="\n")
                 results += measured
         if options.json:
-            print(json.dumps({"device": device, "ranks": RANKS, "sms": SMS, "results": results}, indent=2), flush=True)
+            shape = {"experts": EXPERTS, "top_k": TOP_K, "hidden": HIDDEN, "dtype": "fp8", "layout": "tokens"}
+            report = {"device": device, "ranks": RANKS, "sms": SMS, "shape": shape, "results": results}
+            print(json.dumps(report, indent=2), flush=True)
     return int(any(result["faults"] for result in results))
 
 

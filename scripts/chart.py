@@ -55,15 +55,15 @@ def our_series(report: dict[str, Any]) -> list[Series]:
     ]
 
 
-def peer_series(report: dict[str, Any]) -> Series:
-    """At each size, the fastest release."""
+def best_of(report: dict[str, Any], library: str) -> dict[int, float]:
+    """At each size, its fastest release in a run of `bench/flashinfer_all_to_all.py`."""
     best: dict[int, float] = {}
     for result in report["results"]:
         if result["faults"]:
             raise ValueError(f"{result['library']} failed its check")
-        if result["library"].startswith("FlashInfer") and not result["plain"]:
+        if result["library"].startswith(library) and not result["plain"]:
             best[result["tokens"]] = min(result["round_trip_us"], best.get(result["tokens"], math.inf))
-    return Series("FlashInfer, at its best", "peer", best)
+    return best
 
 
 def text(x: float, y: float, words: str, attributes: str = "") -> str:
@@ -112,11 +112,17 @@ def legend(series: list[Series]) -> list[str]:
 def draw(ours: dict[str, Any], peer: dict[str, Any] | None = None) -> str:
     if ours["backend"] == "cpu":
         raise ValueError("the picture is of ranks that share a GPU, but these ran on the CPU")
+    if ours["ranks_on_device"] != ours["ranks"]:
+        raise ValueError(f"the picture is of ranks that share a GPU, but only {ours['ranks_on_device']} did")
     series = our_series(ours)
     if peer is not None:
-        if (peer["ranks"], peer["device"]) != (ours["ranks"], ours["device"]):
-            raise ValueError("the two reports differ in their ranks or their GPU")
-        series.insert(1, peer_series(peer))
+        if any(peer[key] != ours[key] for key in ("ranks", "device", "shape")):
+            raise ValueError("the two reports differ in their ranks, their GPU or their shape")
+        # The two libraries' lines come from one run, with the same SMs.
+        series[:1] = [
+            Series("warpwire", "ours", best_of(peer, "warpwire")),
+            Series("FlashInfer, at its best", "peer", best_of(peer, "FlashInfer")),
+        ]
     title = "MoE dispatch and combine: the round trip"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {HEIGHT}" role="img">',

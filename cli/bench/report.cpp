@@ -67,8 +67,18 @@ std::string as_json(const Report& report) {
                        {"verified", result.verified}});
     for (const Figure& figure : result.asked_for) results.back()[figure.key] = us(figure.us);
   }
-  const nlohmann::ordered_json object{
-      {"backend", report.backend}, {"device", report.device}, {"ranks", report.ranks}, {"results", results}};
+  const MoeOptions& shape = report.config.shape;
+  const nlohmann::ordered_json object{{"backend", report.backend},
+                                      {"device", report.device},
+                                      {"ranks", report.ranks},
+                                      {"ranks_on_device", report.ranks_on_device},
+                                      {"shape",
+                                       {{"experts", shape.num_experts},
+                                        {"top_k", shape.top_k},
+                                        {"hidden", shape.hidden},
+                                        {"dtype", report.config.request.dtype},
+                                        {"layout", report.config.request.layout}}},
+                                      {"results", results}};
   return object.dump(2) + "\n";
 }
 

@@ -9,19 +9,21 @@ import pytest
 
 from support import ROOT
 
+RUN = {"device": "A <GPU>", "ranks": 8, "shape": {"hidden": 8}}
 
-def ours(times=((1, 10), (100, 1000), (10, 100)), verified=True, backend="cuda"):
+
+def ours(times=((1, 10), (100, 1000), (10, 100)), verified=True, **changes):
     results = [{"tokens": n, "round_trip_us": us, "floor_us": us / 10, "verified": verified} for n, us in times]
-    return {"backend": backend, "device": "A <GPU>", "ranks": 8, "results": results}
+    return RUN | {"backend": "cuda", "ranks_on_device": 8, "results": results} | changes
 
 
-def peer(faults=(), ranks=8):
-    figures = [("warpwire", False, 1), ("FlashInfer 1", True, 2), ("FlashInfer 1", False, 100)]
+def peer(faults=(), **changes):
+    figures = [("warpwire", False, 1000), ("FlashInfer 1", True, 2), ("FlashInfer 1", False, 100)]
     results = [
         {"library": name, "tokens": 1, "plain": plain, "round_trip_us": us, "faults": faults}
         for name, plain, us in [*figures, ("FlashInfer 2", False, 300)]
     ]
-    return {"device": "A <GPU>", "ranks": ranks, "results": results}
+    return RUN | {"results": results} | changes
 
 
 def chart(folder, *reports):
@@ -38,19 +40,22 @@ def points(picture, kind):
 
 
 def test_figures_lie_on_log_axes_above_the_caveat(tmp_path):
-    assert chart(tmp_path, ours(), peer()).returncode == 0
+    assert chart(tmp_path, ours()).returncode == 0
     picture = ElementTree.parse(tmp_path / "chart.svg").getroot()
     (x0, y0), (x1, y1), (x2, y2) = points(picture, "ours")
     assert x0 < x1 and y0 > y1
     assert (x1 - x0, y1 - y0) == pytest.approx((x2 - x1, y2 - y1), abs=0.2)
     assert points(picture, "floor")[1:] == [(x1, y0), (x2, y1)]
-    assert points(picture, "peer") == [(x0, y1)]
     assert "8 ranks shared one GPU (A <GPU>)." in picture.itertext()
-
-
-def test_the_peer_may_be_left_out(tmp_path):
-    assert chart(tmp_path, ours()).returncode == 0
     assert "FlashInfer" not in (tmp_path / "chart.svg").read_text()
+
+
+def test_beside_the_peer_our_line_is_from_the_same_run(tmp_path):
+    assert chart(tmp_path, ours(times=[(1, 10), (10, 1000), (100, 10000)]), peer()).returncode == 0
+    picture = ElementTree.parse(tmp_path / "chart.svg").getroot()
+    (x, _), (_, y_of_100), (_, y_of_1000) = points(picture, "floor")
+    assert points(picture, "peer") == [(x, y_of_100)]
+    assert points(picture, "ours") == [(x, y_of_1000)]
 
 
 @pytest.mark.parametrize(
@@ -59,6 +64,8 @@ def test_the_peer_may_be_left_out(tmp_path):
         ([ours(verified=False)], "failed its check"),
         ([ours(), peer(faults=["rank 0 has wrong sums"])], "failed its check"),
         ([ours(), peer(ranks=4)], "differ"),
+        ([ours(), peer(shape={"hidden": 16})], "differ"),
+        ([ours(ranks_on_device=1)], "only 1 did"),
         ([ours(backend="cpu")], "on the CPU"),
         ([ours(times=[(1, 10)])], "log axes"),
         ([ours(times=[(0, 5), (1, 10)])], "log axes"),
