@@ -8,6 +8,7 @@
 #   memcheck   the suite under compute-sanitizer, on both row paths
 #   soak       a million rounds of mixed sizes with random delays
 #   bench      the standard shape, with ranks as threads
+#   shapes     the other models, 2 and 4 ranks, and 4 SMs a rank
 #   layouts    each layout beside its floor, in halves, and when it quantises
 #   mps        the same with ranks as processes, under an MPS daemon of its own
 #   primitives barrier, put, get and the collectives, under MPS
@@ -19,7 +20,8 @@
 #   all-reduce ours beside the Triton example's and torch's symmetric memory, under MPS
 #   triton     put and get from Triton, under MPS
 #   compat     a round trip through each drop-in module beside the native calls, under MPS
-#   flashinfer the exchange beside FlashInfer's, in green contexts. It needs flashinfer-python, so runs only if named
+#   flashinfer the exchange beside FlashInfer's, in green contexts, and the chart of both in docs/. It needs
+#              flashinfer-python, so runs only if named
 #
 # WARPWIRE_UCX=DIR   a UCX for the tests and network. By default build/ucx
 # ROUTING_LOG=FILE   an OLMoE router log that test, bench, mps and network also replay
@@ -29,7 +31,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 build=build/gpu
 of_ranks='DeviceApi.*:Channel.*:Transfer.*:Collective.*'
-sizes=(1 16 128 1024 4096 8192)
+sizes=(1 16 128 1024 4096)
 
 export PYTHONPATH=$PWD/build/gpu-python${PYTHONPATH:+:$PYTHONPATH}
 
@@ -78,8 +80,15 @@ step_layouts() {
   "${bench[@]}" --layout experts_padded --tokens 4096 --capacity 1280
 }
 
+step_shapes() {
+  local bench=(timeout 300 "$build/bin/warpwire" bench moe --backend cuda --threads)
+  for model in kimi-k2 qwen3-235b gpt-oss olmoe mixtral; do "${bench[@]}" --ranks 8 --model $model --tokens 1,128,1024; done
+  for ranks in 4 2; do "${bench[@]}" --ranks $ranks --tokens 1,128,1024; done
+  "${bench[@]}" --ranks 8 --blocks 4 --tokens 4096
+}
+
 step_bench() {
-  benchmark --threads
+  benchmark --threads --copy-in --tail
   [[ -n ${FLOOR_PROBE:-} ]] || return 0
   nvcc -O3 -std=c++17 -arch=native "$FLOOR_PROBE" -o $build/floor_probe
   for tokens in "${sizes[@]}"; do timeout 120 $build/floor_probe "$tokens" | grep '^floor:'; done
@@ -159,10 +168,16 @@ step_all-reduce() {
 step_triton() { under_mps timeout 300 python3 -m warpwire run -n 2 -- python3 bench/triton_put_get.py; }
 
 step_compat() { under_mps timeout 300 python3 bench/compat_round_trip.py --backend cuda; }
-# The first run compiles FlashInfer's module.
-step_flashinfer() { timeout 1800 python3 bench/flashinfer_all_to_all.py --plain 128; }
 
-(($# > 0)) || set -- build test test-mps memcheck soak bench layouts mps primitives network nvshmem \
+step_flashinfer() {
+  # The first run compiles FlashInfer's module.
+  timeout 1800 python3 bench/flashinfer_all_to_all.py --plain 128 --json >$build/flashinfer.json
+  timeout 300 "$build/bin/warpwire" bench moe --backend cuda --ranks 8 --threads --tokens 1,16,128,1024,4096 --json \
+    >$build/ours.json
+  python3 scripts/chart.py $build/ours.json $build/flashinfer.json
+}
+
+(($# > 0)) || set -- build test test-mps memcheck soak bench shapes layouts mps primitives network nvshmem \
   wheel pytest host-time all-reduce triton compat
 for step in "$@"; do
   if ! declare -F "step_$step" >/dev/null; then
