@@ -49,6 +49,10 @@ struct DispatchArguments {
   Deal deal;
   /// If not 0, each block counts the tokens of so many experts as it plans, and announces its own rows.
   int tallied;
+  /// Whether the last block posts the counts, and not the first. Once they have come, all of a peer's blocks then have
+  /// their SMs, so the next kernel cannot take one that a peer on the same GPU needs. With the first, blocks that wait
+  /// for no rows may run in waves beside other kernels.
+  bool posts_last;
   Cut local_cut;                ///< For the receiver's own copies.
   std::uint32_t staging_bytes;  ///< For each warp.
   int tokens;
@@ -62,12 +66,16 @@ struct DispatchArguments {
   const void* ids;
   int id_bytes;           ///< Of `ids`.
   int received_id_bytes;  ///< Of the ids that this rank receives.
-  bool ids_are_written;   ///< Whether the caller may have changed those.
+  bool ids_are_written;   ///< Whether the caller may change those.
   bool arranges;          ///< Whether the receiver has work to do on its rows.
   std::byte* out;
   std::int64_t out_rows;
   std::uint64_t serial;
   const RoutingHeader* replayed;  ///< The routing that `ids` come from, if any.
+
+  WW_HOST_DEVICE Contents contents_with(int rows) const {
+    return {serial, rows, ids_are_written ? 0 : received_id_bytes};
+  }
 };
 
 /// Before a call across nodes in a shared window.

@@ -42,7 +42,7 @@ class Carver {
 struct alignas(16) Contents {
   std::uint64_t serial;   ///< Of the host call that queued it, or 0 once another exchange has overwritten it.
   std::int32_t rows;      ///< In use.
-  std::int32_t id_bytes;  ///< Received ids of this width are -1 from that row on.
+  std::int32_t id_bytes;  ///< Received ids of this width are -1 from that row on. 0 if none are known to be.
 };
 
 /// A rank's own memory of the protocol, for one buffer. It is on the device, so graphs and eager calls mix freely.

@@ -38,8 +38,9 @@ void Exchange::prepare(const MoeOptions& options) {
   const int usual = comm_->backend().device().warp_size == 1
                         ? share
                         : std::max(1, std::min(share, blocks_that_spare_clusters(*comm_)) / options.buffers);
-  scheduler_ = moe::Scheduler(comm_->backend(), shape_, moe::combine_dtype_of(options),
-                              {std::min(options.blocks.value_or(usual), share), share});
+  scheduler_ = moe::Scheduler(
+      comm_->backend(), shape_, moe::combine_dtype_of(options),
+      {std::min(options.blocks.value_or(usual), share), share, comm_->membership().crowding.on_device > 1});
 }
 
 void Exchange::create_window(const MoeOptions& options) {

@@ -21,6 +21,9 @@ constexpr std::uint32_t kSummingStagingBytes = 8 * kSummingPieceBytes;
 constexpr std::size_t kMostSharedBytes = 32 * kCombineStagingBytes + (16 << 10);
 
 constexpr std::size_t kFewestWarps = 8;
+// The two halves that move no rows run at once. Together they take what one brief kernel does.
+constexpr int kAwaitingWarps = 12;
+constexpr int kPostingWarps = 4;
 constexpr std::size_t kBriefBytes = 256 << 10;  // For each block.
 // On a GPU the first few blocks pay sooner, as they also share out the experts.
 constexpr std::size_t kFewBlocks = 4;
@@ -50,6 +53,7 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
       shape_(shape),
       max_blocks_(blocks.most),
       fills_device_(4 * blocks.most >= 3 * blocks.share),
+      device_is_shared_(blocks.device_is_shared),
       warps_(std::min(backend.device().max_warps, backend.device().roomy_threads / backend.device().warp_size)),
       warp_size_(backend.device().warp_size) {
   const std::string path = setting("WARPWIRE_ROW_PATH").value_or("auto");
@@ -148,10 +152,13 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
   if (arranges && shape_.zero_unused)
     traffic.known_bytes += row_bytes * arguments.capacity * (shape_.padded() ? shape_.most_experts : 1);
   int blocks = blocks_for(traffic);
-  const int speakers = most_speakers(warp_size_);
-  if (!on_cpu() && !shape_.by_expert() && traffic.known_bytes + traffic.possible_bytes <= speakers * kSpeakerBytes)
-    blocks = std::min(blocks, speakers);
-  arguments.tallied = blocks <= speakers ? experts_to_tally(arguments.tokens, blocks) : 0;
+  if (!shape_.by_expert() && !shape_.spans_nodes()) {
+    const int speakers = most_speakers(warp_size_);
+    if (!on_cpu() && traffic.known_bytes + traffic.possible_bytes <= speakers * kSpeakerBytes)
+      blocks = std::min(blocks, speakers);
+    if (blocks <= speakers) arguments.tallied = experts_to_tally(arguments.tokens, blocks);
+  }
+  arguments.posts_last = device_is_shared_ && dispatch_.vector.can_start_early;
   // A GPU's stores need not be waited for, so there the bulk path gains only in the receiver's own copies.
   const bool bulk = (on_cpu() || force_bulk_ || arguments.arranges) && wants_bulk(dispatch_, traffic, blocks);
   arguments.staging_bytes = bulk && !on_cpu() ? kDispatchStagingBytes : 0;
@@ -182,8 +189,8 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
       (shape_.scale_bytes != 0 && shape_.column_bytes == 0 ? 1 : 0) + (shape_.extra_bytes != 0 ? 1 : 0);
   const std::size_t parts =
       arguments.halves.send ? static_cast<std::size_t>(arguments.tokens) * arguments.cut.parts : 0;
-  const Launch launch =
-      launch_of(bulk ? *dispatch_.bulk : dispatch_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  Launch launch = launch_of(bulk ? *dispatch_.bulk : dispatch_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  if (!arguments.halves.send && !arranges) launch.shape.warps = std::min(launch.shape.warps, kAwaitingWarps);
   // A block plans each tile in which it has parts once more.
   arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, arguments.tokens <= shape_.tile_tokens);
   return launch;
@@ -194,7 +201,7 @@ int Scheduler::experts_to_tally(int tokens, int blocks) const {
   const int each = divide_up(shape_.experts, blocks);
   const bool fits =
       each <= kMaxTallied && tokens <= shape_.tile_tokens && divide_up(tokens, 32) * (shape_.bins + each) <= kPlanWords;
-  return fits && !shape_.by_expert() ? each : 0;
+  return fits ? each : 0;
 }
 
 Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
@@ -209,9 +216,8 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
     traffic.possible_bytes += forwarded(shape_.max_tokens, shape_.result_bytes).possible_bytes;
   for (int i = 0; i < arguments.kept_count; ++i) traffic.known_bytes += 2 * arguments.kept[i].bytes;
   // One block keeps a few weights sooner than several can agree that they have.
-  const int blocks = traffic.known_bytes + traffic.possible_bytes <= kLoneBlockBytes && !arguments.halves.receive
-                         ? 1
-                         : blocks_for(traffic);
+  const bool lone = traffic.known_bytes + traffic.possible_bytes <= kLoneBlockBytes && !arguments.halves.receive;
+  const int blocks = lone ? 1 : blocks_for(traffic);
   const bool bulk = wants_bulk(combine_, traffic, blocks);
   arguments.staging_bytes = bulk && !on_cpu() ? kCombineStagingBytes : 0;
   const bool packed = shape_.packed_bytes != 0;
@@ -220,6 +226,7 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
                            std::max(packed ? 128 : 64, 16 * warp_size_), arguments.tokens);
   const std::size_t parts = arguments.halves.receive ? tokens * arguments.cut.parts : 0;
   Launch launch = launch_of(bulk ? *combine_.bulk : combine_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  if (lone && !stages) launch.shape.warps = std::min(launch.shape.warps, kPostingWarps);
   if (arguments.staging_bytes != 0 && !stages && fills_device_) {
     arguments.staging_bytes = kSummingStagingBytes;
     arguments.cut = cut_rows(shape_.result_bytes, static_cast<int>(divide_up(shape_.result_bytes, kSummingPieceBytes)),

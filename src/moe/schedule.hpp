@@ -18,6 +18,7 @@ class Scheduler {
   struct Blocks {
     int most;
     int share;  ///< The rank's, of the device.
+    bool device_is_shared;
   };
 
   Scheduler() = default;
@@ -73,6 +74,7 @@ class Scheduler {
   Shape shape_{};
   int max_blocks_ = 1;
   bool fills_device_ = false;
+  bool device_is_shared_ = false;
   int warps_ = 1;
   int warp_size_ = 1;
   bool force_bulk_ = false;

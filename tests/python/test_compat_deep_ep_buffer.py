@@ -4,7 +4,18 @@ import pytest
 import torch
 
 import warpwire as ww
-from deep_ep_batches import EXPERTS, HIDDEN, MOST, SIZES, Batch, eager_and_replayed, integers, run_experts, same
+from deep_ep_batches import (
+    EXPERTS,
+    HIDDEN,
+    MOST,
+    SIZES,
+    Batch,
+    device_of,
+    eager_and_replayed,
+    integers,
+    run_experts,
+    same,
+)
 from support import raises, ranks_that_say, torchrun
 from warpwire.compat.deep_ep import Buffer, Config
 
@@ -156,6 +167,21 @@ def test_throughput_mode(ranks, case):
 
 def test_unused_ids_are_blank_again_after_the_caller_wrote_them(ranks):
     ranks(3, with_worst_case_rows, False)
+
+
+def after_an_exchange_that_lends_its_ids(comm):
+    shape = {"num_experts": 2, "top_k": 1, "hidden": 4, "max_tokens": 4, "dtype": "f32"}
+    window = comm.allocate(ww.MoeExchange.bytes_needed(1, **shape))
+    lender, other = (ww.MoeExchange(comm, **shape, memory=window) for _ in range(2))
+    lender._core.let_ids_be_written()
+    device = device_of(comm)
+    x, ids = torch.ones(1, 4, device=device), torch.ones(1, 1, dtype=torch.int64, device=device)
+    lender.dispatch(x, ids).expert_ids.zero_()
+    assert other.dispatch(x, ids).expert_ids.flatten().tolist() == [1, -1, -1, -1]
+
+
+def test_another_exchange_in_the_window_blanks_them_too(ranks):
+    ranks(1, after_an_exchange_that_lends_its_ids)
 
 
 def count_by_node(comm):

@@ -20,7 +20,7 @@ struct Thread {
   /// `Block::depart_from_reads` by one thread of each block, for what came before the block's last sync, while the
   /// others go on.
   WW_DEVICE bool depart_from_reads(std::uint64_t* counter) const {
-    // Releases this block's loads to, and acquires those of, the same addition in the other blocks.
+    // Unless they are done anyway, it releases this block's loads to the same addition in the other blocks.
     const std::uint64_t before = target::kUsedLoadsAreDone
                                      ? target::fetch_add_relaxed<Scope::device>(counter, std::uint64_t{1})
                                      : target::fetch_add_acq_rel<Scope::device>(counter, std::uint64_t{1});

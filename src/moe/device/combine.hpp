@@ -44,8 +44,6 @@ class Combine {
 
   WW_DEVICE void run() {
     const Halves halves = arguments_.halves;
-    // With nothing to wait for, it cannot be held up by the next kernel's blocks.
-    if (!kSpans && !halves.receive && !kind_.stages() && arguments_.kept_count == 0) let_next_kernel_start();
     bool ok = block_.all(may_start());
     if constexpr (kSpans) ok = ok && (!halves.send || kind_.request(tag()));
     ok = ok && (!halves.send || send());
@@ -58,7 +56,7 @@ class Combine {
     // costs a large batch more than it gains. The ranks of a pretended node may not even have sent yet.
     if (!kSpans && (halves.send || kPath != RowPath::bulk)) let_next_kernel_start();
     const bool speaks = !kSpans && halves.receive && block_.count() <= kSpeakers;
-    if (speaks) depart_early();
+    if (speaks) prepare_to_speak();
     if (ok && halves.receive) {
       mover_.begin();
       kind_.gather(mover_);
@@ -126,15 +124,21 @@ class Combine {
   WW_DEVICE Announcements readers() const { return {workspace_, workspace_.control.results_read, epoch_}; }
   WW_DEVICE bool is_last_thread() const { return block_.rank() + 1 == block_.size(); }
 
-  /// A block that speaks for itself has done with the state before it reads any row.
-  WW_DEVICE void depart_early() const {
-    if (block_.index() == 0) readers().post_for_the_silent(block_.count(), 0);
+  WW_DEVICE void depart_alone() const {
     if (is_last_thread() && Thread{}.depart_from_reads(&workspace_.state().blocks_finished)) record_round();
+  }
+
+  /// A block that speaks for itself has done with the state before it reads any row.
+  WW_DEVICE void prepare_to_speak() const {
+    if (block_.index() == 0) readers().post_for_the_silent(block_.count(), 0);
+    if (kUsedLoadsAreDone) depart_alone();
   }
 
   WW_DEVICE void speak() const {
     block_.sync();
     readers().post_of_reads(block_.index());
+    // Its acquire keeps the look for a failed peer's mark behind the reads.
+    if (!kUsedLoadsAreDone) depart_alone();
     if (is_last_thread()) workspace_.comm.confirm_reads(operation());
   }
 

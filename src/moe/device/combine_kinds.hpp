@@ -232,6 +232,9 @@ WW_DEVICE void combine_rows(const CombineArguments& arguments) {
   if (arguments.kept_count != 0) prefetch_start(arguments.kept[0].from, arguments.kept[0].bytes);
   RowSums<T, kPacked> sums(arguments, lists);
   sums.prefetch_first_routes();
+  // A send half that waits for no reader cannot be held up by the next kernel's blocks.
+  if (!arguments.halves.receive && !sums.stages() && (arguments.kept_count == 0 || !arguments.site.shared))
+    let_next_kernel_start();
   await_previous_kernel();
   sums.look_ahead();
   Combine<RowSums<T, kPacked>, kPath>(arguments, sums).run();

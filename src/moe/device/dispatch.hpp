@@ -51,11 +51,13 @@ class Dispatch {
 
   WW_DEVICE void run() {
     if (arguments_.halves.send) prepare();
+    // All that a receive half waits for is running or done, as the counts have come. But the next kernel's blocks can
+    // take the SMs of a peer on the same GPU that has rows to arrange, which costs more than it gains.
+    if (!arguments_.halves.send && !arguments_.arranges) let_next_kernel_start();
     await_previous_kernel();
     Progress progress = arguments_.halves.send ? send() : resume();
     if (arguments_.halves.receive && (progress.closes || arguments_.arranges)) {
       progress.ok = progress.ok && await_rows(progress.closes);
-      if (progress.ok && !arguments_.arranges && posts_tallies(shape())) return;
       if (progress.ok) receive(progress);
     }
     if (progress.closes && !progress.ok) leave_empty(arguments_, kByExpert);
@@ -137,10 +139,8 @@ class Dispatch {
            replay_fits(arguments_, table, call);
   }
 
-  /// The last block posts. Once its counts have come, all of a peer's blocks have their SMs, and the next kernel cannot
-  /// take one that a peer on the same GPU needs for this call.
   WW_DEVICE void post_counts(bool planned) const {
-    const bool posts = planned && block_.index() + 1 == block_.count();
+    const bool posts = planned && block_.index() == (arguments_.posts_last ? block_.count() - 1 : 0);
     if (posts) terms().post();
     block_.sync();
     if (posts) counts().post();
@@ -185,7 +185,7 @@ class Dispatch {
     State& state = workspace_.state();
     state.dispatch_epoch = shared_.epoch;
     state.pending = arguments_.halves.receive ? 0 : arguments_.serial;
-    state.contents = {arguments_.serial, progress.ok ? progress.rows : 0, arguments_.received_id_bytes};
+    state.contents = arguments_.contents_with(progress.ok ? progress.rows : 0);
     state.replayed_tag = shared_.replayed_tag;
     if (!progress.ok) return;
     const int extent = kByExpert ? shared_.totals.extent : progress.rows;
@@ -194,9 +194,6 @@ class Dispatch {
 
   /// Only block 0 looks at `pending`, since it clears it.
   WW_DEVICE Progress resume() const {
-    // All that it waits for is running or done, as the counts have come. But the next kernel's blocks can take the SMs
-    // of a peer on the same GPU whose receive half has yet to start, which costs a large batch more than it gains.
-    if (!arguments_.arranges) let_next_kernel_start();
     State& state = workspace_.state();
     const bool closes = block_.index() == 0;
     const Contents contents = state.contents;
@@ -214,8 +211,8 @@ class Dispatch {
 
   WW_DEVICE bool await_rows(bool closes) const {
     bool ok = true;
-    // The first warp and the last may still be busy with the send half.
-    if (closes && Warp{}.index() == Warp{}.count() / 2) {
+    // The first warps watch for the rows, and the last may still be busy with the send half.
+    if (closes && Warp{}.index() == Warp{}.count() * 3 / 4) {
       if (!kByExpert && posts_tallies(shape()))
         ok = total_posted_counts(workspace_, table_, shared_.replayed_tag == 0, operation());
       refresh_tally_mailboxes(workspace_, shared_.epoch);
@@ -227,11 +224,11 @@ class Dispatch {
   }
 
   WW_DEVICE void receive(const Progress& progress) {
-    if (kKind.path != RowPath::bulk) let_next_kernel_start();
-    if (!kByExpert && progress.closes && !posts_tallies(shape()) && Warp{}.index() == 0)
+    if (!kByExpert && !posts_tallies(shape()) && progress.closes && Warp{}.index() == 0)
       total_buffered_counts(workspace_, table_, shared_.replayed_tag == 0);
-    if (arguments_.arranges)
-      Arranger<kByExpert, kKind.path>(arguments_, shared_.arrivals, mover_).run(progress.rows, table_);
+    if (!arguments_.arranges) return;
+    if (kKind.path != RowPath::bulk) let_next_kernel_start();
+    Arranger<kByExpert, kKind.path>(arguments_, shared_.arrivals, mover_).run(progress.rows, table_);
   }
 
   const DispatchArguments& arguments_;

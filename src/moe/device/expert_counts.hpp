@@ -89,7 +89,7 @@ WW_DEVICE void total_buffered_counts(const Workspace& workspace, const TableHead
   show_expert_counts(workspace, table, accumulate, [&](int expert) {
     std::uint32_t count = 0;
     for (int sender = 0; sender < workspace.comm.size(Team::local); ++sender) {
-      if (workspace.all_take_part() || workspace.takes_part(workspace.comm.member(Team::local, sender)))
+      if (workspace.takes_part(workspace.comm.member(Team::local, sender)))
         count += sent[sender * workspace.shape.most_experts + expert];
     }
     return count;

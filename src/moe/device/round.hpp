@@ -63,8 +63,7 @@ WW_DEVICE void blank_ids(const DispatchArguments& arguments, Span rows) {
 /// large capacity.
 WW_DEVICE int rows_with_ids(const DispatchArguments& arguments, const Workspace& workspace) {
   const Contents before = workspace.state().contents;
-  const bool known = before.id_bytes == arguments.received_id_bytes && !arguments.ids_are_written;
-  return known && is_laid_out(workspace) ? before.rows : workspace.shape.rows;
+  return before.id_bytes == arguments.received_id_bytes && is_laid_out(workspace) ? before.rows : workspace.shape.rows;
 }
 
 /// All blocks call it.

@@ -51,7 +51,6 @@ class Workspace {
         window_(where.window),
         whole_(comm.all_active()) {}
 
-  WW_DEVICE bool all_take_part() const { return whole_; }
   /// Nothing is sent to a rank that is lost or excluded, or awaited from it.
   WW_DEVICE bool takes_part(int rank) const { return whole_ || comm.is_active(rank); }
   /// A bit for each of `count` ranks from `first` on.
@@ -87,7 +86,7 @@ class Workspace {
   }
 
   /// Posts to this rank's mailbox on every rank of the node. What the block did before its last sync goes with it.
-  template <bool kSpans = false>
+  template <bool kSpans>
   WW_DEVICE void post_to_all(std::size_t mailboxes, std::uint64_t epoch, std::uint32_t message = 0) const {
     for_each_local<kSpans>([&](int peer) { at<Mailbox>(peer, mailboxes, comm.rank())->post(epoch, message); });
   }
@@ -118,7 +117,7 @@ class Workspace {
   }
 
   /// Waits for their posts, and gives each to `accept(source, post)`, which may refuse it.
-  template <bool kSpans = false, class Accept>
+  template <bool kSpans, class Accept>
   WW_DEVICE bool await_all(std::size_t mailboxes, std::uint64_t epoch, Operation operation, bool counted,
                            Accept accept) const {
     const Block block;

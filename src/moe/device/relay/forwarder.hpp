@@ -177,7 +177,7 @@ class Forwarder {
     if (!kByExpert && owns_table(relay_)) send_expert_tally<true>(relay_, epoch_, ok);
     Block{}.sync();
     if (ok) relay_.post_to_all<true>(relay_.control.rows_sent, epoch_);
-    if (Block{}.rank() == 0) relay_.state().contents = {arguments_.serial, ok ? rows : 0, arguments_.received_id_bytes};
+    if (Block{}.rank() == 0) relay_.state().contents = arguments_.contents_with(ok ? rows : 0);
   }
 
   WW_DEVICE bool await_rows(bool counted) const {
