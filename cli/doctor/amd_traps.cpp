@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "backend/hip/rocm.hpp"
+#include "backend/hip/settings.hpp"
 #include "base/libraries.hpp"
 #include "base/system.hpp"
 #include "doctor/steps.hpp"
@@ -18,6 +19,14 @@ namespace {
 
 namespace fs = std::filesystem;
 using detail::setting;
+
+void check_setting(Report& report, auto read) {
+  try {
+    read();
+  } catch (const InvalidArgument& error) {
+    report.findings.push_back({Severity::problem, "setting", error.what()});
+  }
+}
 
 void check_installation(Report& report) {
   const Runtime& hip = *report.runtime("hip");
@@ -122,6 +131,8 @@ void check_teardown(Report& report) {
 }  // namespace
 
 void check_amd_traps(Report& report, const std::string& sysfs) {
+  check_setting(report, detail::copy_engine_setting);
+  check_setting(report, detail::free_addresses_setting);
   check_installation(report);
   check_driver(report, sysfs);
   check_access(report, sysfs);

@@ -50,8 +50,8 @@ class MadeUpMachine : public ::testing::Test {
   Outcome run(const Words& arguments, const Words& settings = {}) const {
     Words command{"env"};
     for (const char* name :
-         {"WARPWIRE_ROCM", "WARPWIRE_FREE_ADDRESSES", "ROCM_PATH", "HSA_USE_SVM", "ROCR_VISIBLE_DEVICES",
-          "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"})
+         {"WARPWIRE_ROCM", "WARPWIRE_COPY_ENGINE", "WARPWIRE_FREE_ADDRESSES", "ROCM_PATH", "HSA_USE_SVM",
+          "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"})
       command.push_back(fmt::format("--unset={}", name));
     // AddressSanitizer refuses to come after a preloaded library.
     command.insert(command.end(),

@@ -75,6 +75,16 @@ TEST_F(Doctor, FindsTheTrapsOfAnAmdMachine) {
   EXPECT_EQ(finding("teardown") + finding("visibility"), "");
 }
 
+TEST_F(Doctor, ReportsBadAmdSettingsWithNoAmdGpu) {
+  examine({"WARPWIRE_COPY_ENGINE=dma", "WARPWIRE_FREE_ADDRESSES=2"});
+  EXPECT_TRUE(
+      says(finding("setting"), {"problem: WARPWIRE_COPY_ENGINE=\"dma\"", "problem: WARPWIRE_FREE_ADDRESSES=2"}));
+  examine({"WARPWIRE_COPY_ENGINE=sdma", "WARPWIRE_FREE_ADDRESSES=yes"});
+  EXPECT_EQ(finding("setting"), "problem: WARPWIRE_FREE_ADDRESSES=\"yes\" is not an integer.");
+  examine({"WARPWIRE_COPY_ENGINE=proxy", "WARPWIRE_FREE_ADDRESSES=0"});
+  EXPECT_EQ(finding("setting"), "");
+}
+
 TEST_F(Doctor, TellsAnMpsDaemonFromTheSocketThatOneLeft) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   (root / "control").string().copy(address.sun_path, sizeof address.sun_path - 1);

@@ -4,6 +4,7 @@
 #include "backend/gpus.hpp"
 #include "backend/hip/engine_rings.hpp"
 #include "backend/hip/rocm.hpp"
+#include "backend/hip/settings.hpp"
 #include "base/log.hpp"
 
 namespace warpwire::detail::hip {
@@ -14,10 +15,8 @@ class HipBackend : public GpuBackend {
   explicit HipBackend(const BackendChoice& choice) : GpuBackend(choice), choice_(choice) {}
 
   std::vector<EngineRing> open_engine_rings(std::span<const std::string> destinations) override {
-    const std::string manner = setting("WARPWIRE_COPY_ENGINE").value_or("auto");
+    const std::string manner = copy_engine_setting();
     if (manner == "proxy") return {};
-    if (manner != "auto" && manner != "sdma")
-      throw InvalidArgument(fmt::format(R"(WARPWIRE_COPY_ENGINE="{}" is none of "auto", "sdma" and "proxy".)", manner));
     try {
       return rings_from(*this, choice_, destinations);
     } catch (const Unsupported& reason) {

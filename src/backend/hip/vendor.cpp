@@ -6,6 +6,7 @@
 
 #include "backend/hip/identity.hpp"
 #include "backend/hip/rocm.hpp"
+#include "backend/hip/settings.hpp"
 #include "base/log.hpp"
 
 namespace warpwire::detail::hip {
@@ -20,12 +21,7 @@ int attribute_of(int ordinal, hipDeviceAttribute_t which) {
 }
 
 /// On gfx1250, freeing addresses can hang while peers still map the memory that was there.
-bool frees_addresses_on(const std::string& arch) {
-  const auto forced = integer_setting("WARPWIRE_FREE_ADDRESSES");
-  if (!forced) return arch != "gfx1250";
-  if (*forced == 0 || *forced == 1) return *forced == 1;
-  throw InvalidArgument(fmt::format("WARPWIRE_FREE_ADDRESSES={} is neither 0 nor 1.", *forced));
-}
+bool frees_addresses_on(const std::string& arch) { return free_addresses_setting().value_or(arch != "gfx1250"); }
 
 void check_clock(const DeviceInfo& device) {
   constexpr int kAssumedKilohertz = 100'000;
