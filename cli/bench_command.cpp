@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <filesystem>
-#include <functional>
 
 #include "base/system.hpp"
 #include "bench/moe_bench.hpp"
@@ -20,14 +19,6 @@ class BenchJob {
       : flags_(flags), launched_(launched_ranks()), size_(launched_.value_or(flags.ranks.value_or(default_size))) {
     if (size_ < 1 || size_ > kMaxRanks) throw WrongCall(fmt::format("ranks={} is not in [1, {}].", size_, kMaxRanks));
     checking([&] { detail::pretended_node(0, size_, flags.nodes); });
-  }
-
-  static void checking(const std::function<void()>& step) {
-    try {
-      step();
-    } catch (const InvalidArgument& error) {
-      throw WrongCall(error.what());
-    }
   }
 
   int size() const { return size_; }
@@ -90,7 +81,7 @@ void check_sizes(const bench::Sweep& sweep) {
 ExitStatus BenchMoeCommand::execute(std::vector<std::string> arguments) const {
   const BenchJob job(flags, 8);
   bench::Config config;
-  BenchJob::checking([&] { config = bench::resolve(request, job.size()); });
+  checking([&] { config = bench::resolve(request, job.size()); });
   if (job.starts_processes() && !request.routing_file.empty() &&
       !std::filesystem::is_regular_file(request.routing_file)) {
     throw WrongCall(fmt::format("every rank reads {}, so it must be a regular file. Save it, or pass --threads.",
@@ -112,7 +103,7 @@ ExitStatus BenchChannelCommand::execute(std::vector<std::string> arguments) cons
 ExitStatus BenchCollectiveCommand::execute(std::vector<std::string> arguments) const {
   const BenchJob job(flags, 8);
   check_sizes(request.sweep);
-  BenchJob::checking([&] { request.sizes(job.size()); });
+  checking([&] { request.sizes(job.size()); });
   if (sums(request.kind) && request.path == Path::copy_engine) {
     throw WrongCall(fmt::format("copy engines cannot sum, so {} takes no --path copy_engine.", name_of(request.kind)));
   }

@@ -8,6 +8,7 @@
 #include "bench/channel_bench.hpp"
 #include "bench/collective_bench.hpp"
 #include "bench/config.hpp"
+#include "warpwire/error.hpp"
 
 namespace warpwire::cli {
 
@@ -17,6 +18,15 @@ enum ExitStatus { kSuccess = 0, kFailedRun = 1, kWrongCall = 2 };
 struct WrongCall : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
+
+/// For a step whose InvalidArgument is the command line's fault.
+void checking(const auto& step) {
+  try {
+    step();
+  } catch (const InvalidArgument& error) {
+    throw WrongCall(error.what());
+  }
+}
 
 struct RunCommand {
   int ranks = 0;

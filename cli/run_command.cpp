@@ -132,11 +132,7 @@ class Job {
 }  // namespace
 
 ExitStatus RunCommand::execute() const {
-  try {
-    detail::pretended_node(0, ranks, nodes);
-  } catch (const InvalidArgument& error) {
-    throw WrongCall(error.what());
-  }
+  checking([&] { detail::pretended_node(0, ranks, nodes); });
   const auto invitation = detail::Invitation::on_this_host();
   Job job;
   for (int rank = 0; rank < ranks; ++rank) {
