@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from warpwire import _core, _dtypes
 from warpwire._arguments import integer, text
 from warpwire._arrays import Shape
-from warpwire._errors import InvalidArgument
+from warpwire._errors import InvalidArgument, Unsupported
 from warpwire._window import Window
 
 _Choice = TypeVar("_Choice", bound=enum.Enum)
@@ -151,6 +151,14 @@ class Rows:
     @property
     def weight_shape(self) -> Shape:
         return (self.top_k,) if self.layout == "tokens" else ()
+
+    def require_combine_gradient(self) -> None:
+        dtype = self.code_dtype or self.dtypes[0]
+        if dtype not in ("f32", "f16", "bf16") or self.has_scales:
+            raise Unsupported(
+                f"The gradient of a combine travels as a dispatch, which this exchange makes in {dtype}"
+                f"{' with scales' if self.has_scales else ''}. Train on one of f32, f16 or bf16 with no scales."
+            )
 
 
 def node_sizes(ranks: int, nodes: int | Sequence[Sequence[int]]) -> list[int]:

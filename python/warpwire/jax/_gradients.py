@@ -56,12 +56,8 @@ def _dispatch_backward(site: Site, saved: _Saved, grads: list[Any]) -> tuple[Arr
 
 def _combine_forward(site: Site, routing: Any, y: Any, weights: Any, biases: Any) -> tuple[Array, _Saved]:
     wanted = _wanted(y, weights, *biases)
-    dtype = site.rows.code_dtype or site.rows.dtypes[0]
-    if any(wanted[:2]) and (dtype not in ("f32", "f16", "bf16") or site.rows.has_scales):
-        raise Unsupported(
-            f"The gradient of a combine travels as a dispatch, which this exchange makes in {dtype}"
-            f"{' with scales' if site.rows.has_scales else ''}. Train on one of f32, f16 or bf16 with no scales."
-        )
+    if any(wanted[:2]):
+        site.rows.require_combine_gradient()
     routing, y, weights, biases = custom_vjp_primal_tree_values((routing, y, weights, biases))
     saved = _Saved(routing, wanted, len(y), weights if wanted[0] else None, y if wanted[1] else None)
     return _calls.combine(site, routing, y, weights, biases), saved

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from warpwire._arrays.torch import torch_dtype
 from warpwire._dispatched import Dispatched, Routing
-from warpwire._errors import InvalidArgument, Unsupported
+from warpwire._errors import InvalidArgument
 from warpwire._moe import MoeExchange, exchanges
 from warpwire.torch._ordering import keep_in_order, while_tracing
 
@@ -201,14 +201,9 @@ def combine_backward(
 ) -> tuple[Tensor, Tensor]:
     """Each row's token's gradient, and its weight if there are any."""
     moe = _exchange(exchange)
-    dtype = moe._rows.code_dtype or moe._rows.dtypes[0]
-    if dtype not in ("f32", "f16", "bf16") or moe._rows.has_scales:
-        raise Unsupported(
-            f"The gradient of a combine travels as a dispatch, which this exchange makes in {dtype}"
-            f"{' with scales' if moe._rows.has_scales else ''}. Train on one of f32, f16 or bf16 with no scales."
-        )
+    moe._rows.require_combine_gradient()
     extra = grad.new_zeros((len(grad), moe._rows.extra_bytes), dtype=torch.uint8) if moe._rows.extra_bytes else None
-    x, saved = grad.to(torch_dtype(dtype)).contiguous(), _routing(moe, routing, len(grad))
+    x, saved = grad.to(torch_dtype(moe._rows.dtypes[0])).contiguous(), _routing(moe, routing, len(grad))
     got = moe.dispatch(x, None, _contiguous(weights), extra=extra, routing=saved)
     shares = grad.new_empty(0, dtype=torch.float32) if weights is None or got.weights is None else got.weights
     tokens, shares = _copy_out(got, [got.tokens.flatten(0, -2)[:rows], shares.flatten()[:rows]], [], 0)
