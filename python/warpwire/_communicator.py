@@ -291,7 +291,7 @@ class Communicator:
         """Later work on the stream waits until the signals from `source` to this rank's slot add up to `at_least`."""
         with self._telling_peers("wait_signal"):
             arguments = integer("source", source), integer("slot", slot), integer("at_least", at_least, 0, 2**64 - 1)
-            handle = self._libraries.ambient_stream() if stream is None else stream_handle(stream)
+            handle = self._libraries.named_or_ambient(stream)
         self._core.wait_signal(*arguments, handle)
 
     def all_reduce(self, x: Array, *, out: Array | None = None, stream: Any = None) -> Array:
