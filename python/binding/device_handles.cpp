@@ -103,7 +103,6 @@ std::map<std::string, std::int64_t> device_layout() {
 
       WW_AT("comm.control", CommCopy, handle.control.own),
       WW_AT("comm.rank", CommCopy, handle.control.rank),
-      WW_AT("comm.ranks", CommCopy, handle.control.ranks),
       WW_AT("comm.control_id", CommCopy, handle.control.id),
       WW_AT("comm.number", CommCopy, handle.control.communicator),
       WW_AT("comm.status", CommCopy, handle.status),
