@@ -22,8 +22,8 @@ def batch_of(rank, seed=0):
     return x, random.integers(-1, EXPERTS, (tokens, TOP_K)), random.integers(1, 9, (tokens, TOP_K)).astype(np.float32)
 
 
-def members(expert, seed=0):
-    return [(rank, t) for rank in range(2) for t, ids in enumerate(batch_of(rank, seed)[1]) if expert in ids]
+def members(expert):
+    return [(rank, t) for rank in range(2) for t, ids in enumerate(batch_of(rank)[1]) if expert in ids]
 
 
 def quantized(form, row):

@@ -22,10 +22,10 @@ SOON = 20.0
 
 
 @contextmanager
-def signalled(handler, after=0.3):
+def signalled(handler):
     """The signal comes from another Python thread, which can run only if the waiting call has released the GIL."""
     before = signal.signal(signal.SIGINT, handler)
-    timer = threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
     start = time.monotonic()
     timer.start()
     try:

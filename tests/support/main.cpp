@@ -1,6 +1,6 @@
 // --target=NAME  what to run on: see target.hpp
 // --slow         for runs under a checker
-// --rank-per-process  for the Moe* and DeviceApi tests: see target.hpp
+// --rank-per-process  see target.hpp
 // --nodes=N      deals the ranks of each test into so many pretended nodes, in runs that may differ by one
 // --nodes-in-turn=N   the same, but rank by rank. With --rank-per-process the nodes may be real
 // --links=A+B    the two interfaces of the test of the fence
