@@ -1,5 +1,6 @@
 // What the HIP backend does differently by runtime, architecture and setting.
 #include "amd/engine_rig.hpp"
+#include "net/transport.hpp"
 #include "net/ucx_library.hpp"
 
 namespace warpwire::test {
@@ -64,11 +65,13 @@ TEST(HipBackend, MemoryThatIsNotWarpwiresIsRefusedWithoutAskingTheRuntime) {
   });
 }
 
-TEST(HipBackend, BetweenNodesAUcxWithoutRocmIsRefusedWithTheWayOut) {
+TEST(HipBackend, OnAnRdmaCardAUcxWithoutRocmIsRefusedWithTheWayOut) {
   if (!detail::ucx::is_installed()) GTEST_SKIP() << "It needs UCX.";
-  in_processes(2, {}, [](int) {
-    const ScopedNodes nodes({0, 1});
-    expect_error<Unsupported>([] { connect_process(); }, {"UCX", "--with-rocm"});
+  in_processes(1, {}, [](int) {
+    // So that loopback can stand in for the card.
+    const ScopedSetting transports("UCX_TLS", "tcp");
+    const detail::TransportChoice choice{{{"lo", true, ""}}, "hip", {}, {}, 1};
+    expect_error<Unsupported>([&] { detail::open_ucx(choice); }, {"UCX", "--with-rocm"});
   });
 }
 
