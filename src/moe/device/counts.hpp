@@ -27,9 +27,9 @@ class Counts {
     const int bins = epoch() % kEpochsPerRefresh == 0 ? kMaxBins : shape().bins;
     WW_NO_UNROLL
     for (int peer = warp.index(); peer < shape().ranks; peer += warp.count()) {
+      if (!workspace_.takes_part(peer)) continue;
       auto* row = workspace_.at<Mailbox>(peer, workspace_.control.counts, workspace_.comm.rank() * kMaxBins);
-      for_each(warp, workspace_.takes_part(peer) ? bins : 0,
-               [&](int bin) { row[bin].post_alone(epoch(), bin < shape().bins ? plan_.rows[bin] : 0); });
+      for_each(warp, bins, [&](int bin) { row[bin].post_alone(epoch(), bin < shape().bins ? plan_.rows[bin] : 0); });
     }
   }
 
