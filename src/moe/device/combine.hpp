@@ -36,10 +36,10 @@ class Combine {
         kind_(kind),
         workspace_(arguments.site),
         header_(*reinterpret_cast<const RoutingHeader*>(arguments.routing)),
-        failed_(workspace_.comm.failed()),
         pending_(workspace_.state().pending),
         live_serial_(workspace_.state().contents.serial),
         epoch_(workspace_.state().combine_epoch + 1),
+        failed_(workspace_.comm.failed()),
         mover_(arguments.staging_bytes) {}
 
   WW_DEVICE void run() {
@@ -188,15 +188,15 @@ class Combine {
 
   const CombineArguments& arguments_;
   Kind kind_;
-  const Block block_{};
   const Workspace workspace_;
   // These are loaded together.
   const RoutingHeader header_;
-  const bool failed_;
   const std::uint64_t pending_;
   const std::uint64_t live_serial_;
   const std::uint64_t epoch_;
+  const bool failed_;
   RowMover<kPath> mover_;
+  const Block block_{};
 };
 
 }  // namespace WW_TARGET

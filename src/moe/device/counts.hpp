@@ -17,7 +17,8 @@ class Counts {
 
   /// A sync must follow.
   WW_DEVICE void prepare() const {
-    for_each(Block{}, kByExpert ? 0 : shape().ranks,
+    if (kByExpert) return;
+    for_each(Block{}, shape().ranks,
              [&](int rank) { totals_.need[rank] = totals_.from[rank] = totals_.before[rank] = 0; });
   }
 
