@@ -236,7 +236,7 @@ WW_DEVICE void combine_rows(const CombineArguments& arguments) {
   if (!arguments.halves.receive && !sums.stages() && (arguments.kept_count == 0 || !arguments.site.shared))
     let_next_kernel_start();
   await_previous_kernel();
-  sums.look_ahead();
+  if (arguments.halves.receive) sums.look_ahead();
   Combine<RowSums<T, kPacked>, kPath>(arguments, sums).run();
 }
 
