@@ -189,7 +189,11 @@ def count_by_node(comm):
     x, ids, weights = batch.inputs()
     nodes = [{e >= 8 for e in row if e >= 0} for row in ids.tolist()]
     same(buffer.get_dispatch_layout(ids, EXPERTS)[1], integers([sum(n in row for row in nodes) for n in (0, 1)]))
-    batch.check_tokens_layout(*dispatch(buffer, x, ids, weights)[:3])
+    got = dispatch(buffer, x, ids, weights)
+    if comm.backend != "cpu":
+        # A copy to pageable memory would hold the driver, which the proxy needs over TCP.
+        torch.cuda.current_stream().synchronize()
+    batch.check_tokens_layout(*got[:3])
     buffer.destroy()
 
 
