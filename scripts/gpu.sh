@@ -31,7 +31,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 build=build/gpu
 of_ranks='DeviceApi.*:Channel.*:Transfer.*:Collective.*'
-sizes=(1 16 128 1024 4096)
+sizes=(1 16 128 1024 4096 8192)
 
 export PYTHONPATH=$PWD/build/gpu-python${PYTHONPATH:+:$PYTHONPATH}
 
