@@ -30,6 +30,16 @@ def streams(monkeypatch):
     return streams
 
 
+@pytest.fixture
+def link(streams):
+    """Its own stream is the third."""
+    with ww.Communicator(ww.unique_id(), 0, 1, backend="cpu") as comm:
+        link = Link(comm, None, 1)
+        link.close()
+    link.stream = streams[2]
+    return link
+
+
 def test_an_event_is_waited_for_unless_a_capture_has_begun_or_ended_since(streams):
     main, side, _ = streams
 
@@ -49,12 +59,8 @@ def test_an_event_is_waited_for_unless_a_capture_has_begun_or_ended_since(stream
     assert not waits(side, inside)
 
 
-def test_captured_calls_follow_each_other_and_fork_only_if_asynchronous(streams):
+def test_captured_calls_follow_each_other_and_fork_only_if_asynchronous(streams, link):
     main, side, own = streams
-    with ww.Communicator(ww.unique_id(), 0, 1, backend="cpu") as comm:
-        link = Link(comm, None, 1)
-        link.close()
-    link.stream = own
 
     def call(caller, asynchronous=False):
         """The stream that it ran on, and which waited for which."""
@@ -64,7 +70,7 @@ def test_captured_calls_follow_each_other_and_fork_only_if_asynchronous(streams)
             used = torch.cuda.current_stream()
         return used, {(stream, *each.args) for stream in streams for each in stream.wait_stream.call_args_list}
 
-    assert call(main) == (own, {(own, main), (main, own)})
+    assert call(main) == (main, {(own, main), (main, own)})
     main.capturing = side.capturing = True
     assert call(main) == call(main) == (main, set())
     assert call(side) == (side, {(side, main)})
@@ -73,3 +79,28 @@ def test_captured_calls_follow_each_other_and_fork_only_if_asynchronous(streams)
     assert call(main) == (main, {(main, own)})
     main.capturing = own.capturing = False
     assert call(side) == (side, set()), "the last call was in an earlier capture"
+
+
+def test_a_synchronous_call_ties_its_tensors_to_no_second_stream(streams, link):
+    """torch would not reuse their memory until the GPU had caught up, so a loop would hold that of every call."""
+    main, _, own = streams
+
+    def call(asynchronous, after=None):
+        """The stream that it ran on, and those that its tensor was recorded on."""
+        tensor = mock.Mock(spec=torch.Tensor)
+        with link.call(asynchronous, after) as made:
+            made.shares(tensor)
+            used = torch.cuda.current_stream()
+        return used, {each.args[0] for each in tensor.record_stream.call_args_list}
+
+    assert call(False) == (main, {main})
+    assert call(True) == call(False, EventHandle()) == (own, {main, own})
+
+
+def test_a_call_on_the_callers_stream_takes_its_turn_even_if_it_raises(streams, link):
+    main, _, own = streams
+    with pytest.raises(ww.InvalidArgument), link.call(False):
+        main.wait_stream.assert_called_once_with(own)
+        own.wait_stream.assert_not_called()
+        raise ww.InvalidArgument("after a kernel was queued")
+    own.wait_stream.assert_called_once_with(main)

@@ -77,7 +77,8 @@ class Link:
     def call(self, asynchronous: bool, after: EventOverlap | EventHandle | None = None) -> Iterator[Call]:
         """Runs the block on the link's stream, after the event or else after the caller's stream.
 
-        In a capture a synchronous call stays on the caller's stream, so that its graph is that of the native calls.
+        A synchronous call stays on the caller's stream if it has no event, so that torch can reuse its tensors' memory
+        as soon as they are dropped. It does so in any capture too, so that its graph is that of the native calls.
         """
         call = Call()
         if self.stream is None:
@@ -86,6 +87,12 @@ class Link:
             return
         start = after.event if isinstance(after, EventOverlap) else after
         caller, capturing = torch.cuda.current_stream(self.device), self.capturing()
+        if not (asynchronous or capturing) and start is None:
+            with self._in_line(caller):
+                yield call
+            for tensor in call.tensors:
+                tensor.record_stream(caller)
+            return
         stream = caller if capturing and not asynchronous else self.stream
         # In a capture this wait also keeps the allocator from handing out what the caller's stream still reads.
         if stream != caller and (start is None or capturing):
@@ -109,6 +116,16 @@ class Link:
         for tensor in call.tensors:
             tensor.record_stream(caller)
             tensor.record_stream(self.stream)
+
+    @contextmanager
+    def _in_line(self, caller: torch.cuda.Stream) -> Iterator[None]:
+        """Orders what the block queues on the caller's stream as if it were on the link's."""
+        assert self.stream is not None
+        caller.wait_stream(self.stream)
+        try:
+            yield
+        finally:
+            self.stream.wait_stream(caller)
 
     def close(self) -> None:
         """Peers may still need this rank for their last call."""

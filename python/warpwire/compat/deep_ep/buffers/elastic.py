@@ -94,7 +94,7 @@ class ElasticBuffer(ElasticCalls):
         return EventHandle()
 
     def get_comm_stream(self) -> torch.cuda.Stream | None:
-        """The stream on which the calls run, but for synchronous ones in a capture. None on the CPU."""
+        """The stream of asynchronous calls, and outside a capture of those with `previous_event`. None on the CPU."""
         return self._link.stream
 
     def barrier(self, use_comm_stream: bool = True, with_cpu_sync: bool = False, sequential: bool = True) -> None:

@@ -90,7 +90,7 @@ class Buffer(ThroughputCalls, LowLatencyCalls, MaskCalls):
         return EventOverlap(EventHandle())
 
     def get_comm_stream(self) -> torch.cuda.Stream | None:
-        """The stream of asynchronous calls, and outside a capture of all throughput ones. None on the CPU."""
+        """The stream of asynchronous calls, and outside a capture of those with `previous_event`. None on the CPU."""
         return self._link.stream
 
     def get_local_buffer_tensor(
