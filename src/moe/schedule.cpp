@@ -42,7 +42,7 @@ struct Thresholds {
 
 // A CPU thread takes tens of microseconds to wake, and streaming stores pay once the rows outgrow its cache.
 constexpr Thresholds kCpu{
-    .bytes_per_block = 1 << 20, .bulk_bytes = 4 << 20, .max_piece_size = 1U << 30, .local_piece_bytes = 1U << 30};
+    .bytes_per_block = 1 << 20, .bulk_bytes = 2 << 20, .max_piece_size = 1U << 30, .local_piece_bytes = 1U << 30};
 constexpr Thresholds kGpu{
     .bytes_per_block = 16 << 10, .bulk_bytes = 2 << 20, .max_piece_size = 4096, .local_piece_bytes = 2560};
 
