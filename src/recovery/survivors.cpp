@@ -58,7 +58,6 @@ void Survivors::settle() {
     return theirs && theirs->lost == lost_ && theirs->fenced == fenced_;
   });
   view_ = lost_;
-  step_ = 0;
   ready_ = false;
   require_majority();
 }
@@ -83,7 +82,7 @@ void Survivors::require_majority() const {
 }
 
 std::vector<Frame> Survivors::gather(const std::string& bytes, int descriptor) {
-  const std::string message = Ballot{Ballot::Kind::step, round_, view_, {}, ++step_, bytes}.encode();
+  const std::string message = Ballot{Ballot::Kind::step, round_, view_, {}, bytes}.encode();
   const Deadline deadline(mesh_.timeout());
   for (const int peer : ranks()) mesh_.send_ballot(peer, message, deadline, descriptor);
   await([&](int peer) {

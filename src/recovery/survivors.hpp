@@ -68,8 +68,7 @@ class Survivors {
   Ranks fenced_;
   Ranks told_;  ///< They are fenced unless their own verdict on this rank has come meanwhile.
   std::optional<Ballot> own_vote_;
-  Ranks view_;  ///< The lost of the current attempt.
-  int step_ = 0;
+  Ranks view_;          ///< The lost of the current attempt.
   bool ready_ = false;  ///< Whether this rank has finished that attempt.
   bool committed_ = false;
   bool announced_;
