@@ -23,6 +23,10 @@ bool Inquiry::is_awaited(const Peer& peer, Clock::time_point now) const {
   return peer.awaited && seconds_between(*peer.awaited, now) < kWaitShowsWithin;
 }
 
+bool Inquiry::is_overdue(const Peer& peer, Clock::time_point now) const {
+  return peer.owes_answer && seconds_between(peer.asked, now) > timeout_ / 4;
+}
+
 std::vector<int> Inquiry::take_due_questions() {
   const auto now = Clock::now();
   const std::lock_guard lock(mutex_);
@@ -42,8 +46,7 @@ std::vector<int> Inquiry::take_due_questions() {
 
 int Inquiry::culprit_of(int peer, Clock::time_point now) const {
   const Peer& known = peers_[peer];
-  const bool silent = known.owes_answer && seconds_between(known.asked, now) > timeout_ / 4;
-  return silent || known.culprit < 0 || known.culprit == rank_ ? peer : known.culprit;
+  return is_overdue(known, now) || known.culprit < 0 || known.culprit == rank_ ? peer : known.culprit;
 }
 
 int Inquiry::answer_to(int asker) {
@@ -74,6 +77,11 @@ int Inquiry::culprit_behind(int peer) {
 double Inquiry::silence_of(int peer, Clock::time_point now) {
   const std::lock_guard lock(mutex_);
   return peers_[peer].owes_answer ? seconds_between(peers_[peer].asked, now) : 0;
+}
+
+bool Inquiry::is_silent(int peer, Clock::time_point now) {
+  const std::lock_guard lock(mutex_);
+  return is_overdue(peers_[peer], now);
 }
 
 }  // namespace warpwire::detail

@@ -29,7 +29,7 @@ class Inquiry {
   /// The seconds for which a question has been open at that time.
   double silence_of(int peer, Clock::time_point now);
   /// Whether it is stopped or cut off, and so not just waiting or busy.
-  bool is_silent(int peer, Clock::time_point now) { return silence_of(peer, now) > timeout_ / 4; }
+  bool is_silent(int peer, Clock::time_point now);
 
  private:
   struct Peer {
@@ -40,6 +40,7 @@ class Inquiry {
   };
 
   bool is_awaited(const Peer& peer, Clock::time_point now) const;
+  bool is_overdue(const Peer& peer, Clock::time_point now) const;
   int culprit_of(int peer, Clock::time_point now) const;
 
   int rank_;
