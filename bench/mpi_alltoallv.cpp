@@ -159,8 +159,7 @@ bool compare(Communicator& comm, const Config& config, int tokens) {
   Patterns patterns(comm, static_cast<std::size_t>(tokens) * std::max(comm.size(), config.shape.top_k));
   ours.load(rounds);
   theirs.run_checked(patterns);
-  const bool right = ours.run_checked(0, patterns) && patterns.wrong_elements() == 0;
-  const bool all_right = std::ranges::count(all_gather<char>(comm, right ? 1 : 0), 0) == 0;
+  const bool all_right = on_all_ranks(comm, ours.run_checked(0, patterns) && patterns.wrong_elements() == 0);
 
   const int passes = std::max(1, 2048 / tokens);
   std::array<std::vector<double>, 2> times;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bench/device/channel_arguments.hpp"
+#include "bench/setting.hpp"
 #include "bench/sweep.hpp"
 #include "warpwire/communicator.hpp"
 

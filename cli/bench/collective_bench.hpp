@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "bench/setting.hpp"
 #include "bench/sweep.hpp"
 #include "collectives/arguments.hpp"
 #include "warpwire/communicator.hpp"

@@ -185,8 +185,7 @@ std::vector<Floor::Variant> Floor::fastest(std::vector<Variant> variants, const 
                               tokens_served(*rounds_[0]) * detail::divide_up(phase.row_bytes, variant.piece_bytes) <=
                                   static_cast<std::size_t>(blocks_) * variant.warps;
     const bool fits = staging == 0 || staging + kStaticSharedBytes <= backend.device().max_dynamic_shared;
-    const auto verdicts = all_gather<char>(comm_, kernel && fits && enough_warps ? 1 : 0);
-    if (!kernel || std::count(verdicts.begin(), verdicts.end(), 0) != 0) continue;
+    if (!on_all_ranks(comm_, kernel && fits && enough_warps) || !kernel) continue;
     if (staging != 0) backend.allow_dynamic_shared(*kernel);
     variant.kernel = *kernel;
     variant.phase = &phase;

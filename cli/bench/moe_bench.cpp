@@ -132,8 +132,7 @@ Result measure(Communicator& comm, const Config& config, int tokens, int blocks)
     result.asked_for.push_back({"alone: 99% us", "single_p99_us", singles[singles.size() * 99 / 100]});
   }
   right &= rig.run_checked(rounds.size() - 1, patterns);
-  const auto verdicts = all_gather<char>(comm, right && patterns.wrong_elements() == 0 ? 1 : 0);
-  result.verified = std::count(verdicts.begin(), verdicts.end(), 0) == 0;
+  result.verified = on_all_ranks(comm, right && patterns.wrong_elements() == 0);
   show_progress(comm, "");
   return result;
 }
@@ -148,11 +147,8 @@ Report run_moe_benchmark(Communicator& comm, const Config& config) {
   run.shape.blocks = blocks;
   const auto& members = state.membership().members;
   Report report{.config = config,
-                .backend = comm.backend(),
-                .device = state.backend().device().name,
-                .ranks = comm.size(),
+                .setting = Setting::of(comm),
                 .nodes = static_cast<int>(comm.nodes().size()),
-                .ranks_on_device = state.membership().crowding.on_device,
                 .threads = comm.size() > 1 && members.front().process == members.back().process,
                 .blocks = blocks,
                 .results = {}};

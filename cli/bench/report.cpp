@@ -9,11 +9,11 @@ namespace warpwire::bench {
 
 std::string as_table(const Report& report) {
   const MoeOptions& shape = report.config.shape;
-  const bool on_cpu = report.backend == "cpu";
-  std::string text = fmt::format("MoE dispatch and combine on {} ({})\n", report.device, report.backend);
+  const Setting& setting = report.setting;
+  std::string text = fmt::format("MoE dispatch and combine on {} ({})\n", setting.device, setting.backend);
   text +=
-      fmt::format("  ranks    {} as {}, each with {} {}{}\n", report.ranks, report.threads ? "threads" : "processes",
-                  report.blocks, on_cpu ? "thread" : "SM", report.blocks == 1 ? "" : "s");
+      fmt::format("  ranks    {} as {}, each with {} {}{}\n", setting.ranks, report.threads ? "threads" : "processes",
+                  report.blocks, setting.backend == "cpu" ? "thread" : "SM", report.blocks == 1 ? "" : "s");
   if (report.nodes > 1)
     text += fmt::format("  nodes    {}; the floor moves only what must cross the network\n", report.nodes);
   text += fmt::format("  shape    {} experts, top-{}, hidden {}; {} out{}, bf16 back\n", shape.num_experts, shape.top_k,
@@ -45,12 +45,9 @@ std::string as_table(const Report& report) {
       "bytes with no routing and no synchronisation.\n";
   if (request.quantize) text += "Quantising apart is a kernel of its own and then a dispatch of fp8.\n";
   if (request.tail) text += "A round trip that is timed alone also has a kernel that reads the clock.\n";
-  if (!on_cpu && report.ranks_on_device > 1) {
-    text += fmt::format("{} ranks share one GPU, so these figures show software overhead and not a link's speed.\n",
-                        report.ranks_on_device);
-    if (!report.threads)
-      text += "Without MPS, processes take turns on a GPU and need milliseconds; then pass --threads.\n";
-  }
+  if (setting.shares_gpu()) text += setting.sharing_note();
+  if (setting.shares_gpu() && !report.threads)
+    text += "Without MPS, processes take turns on a GPU and need milliseconds; then pass --threads.\n";
   return text;
 }
 
@@ -68,10 +65,10 @@ std::string as_json(const Report& report) {
     for (const Figure& figure : result.asked_for) results.back()[figure.key] = us(figure.us);
   }
   const MoeOptions& shape = report.config.shape;
-  const nlohmann::ordered_json object{{"backend", report.backend},
-                                      {"device", report.device},
-                                      {"ranks", report.ranks},
-                                      {"ranks_on_device", report.ranks_on_device},
+  const nlohmann::ordered_json object{{"backend", report.setting.backend},
+                                      {"device", report.setting.device},
+                                      {"ranks", report.setting.ranks},
+                                      {"ranks_on_device", report.setting.ranks_on_device},
                                       {"shape",
                                        {{"experts", shape.num_experts},
                                         {"top_k", shape.top_k},

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bench/config.hpp"
+#include "bench/setting.hpp"
 
 namespace warpwire::bench {
 
@@ -28,16 +29,11 @@ struct Result {
 };
 
 struct Report {
-  bool verified() const {
-    return std::all_of(results.begin(), results.end(), [](const Result& result) { return result.verified; });
-  }
+  bool verified() const { return std::ranges::all_of(results, &Result::verified); }
 
   const Config& config;
-  std::string backend;
-  std::string device;
-  int ranks;
+  Setting setting;
   int nodes;
-  int ranks_on_device;
   bool threads;
   int blocks;
   std::vector<Result> results;

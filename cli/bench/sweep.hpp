@@ -4,10 +4,9 @@
 #include <array>
 #include <cmath>
 #include <optional>
-#include <string>
 #include <vector>
 
-#include "bench/ranks.hpp"
+#include "warpwire/path.hpp"
 
 namespace warpwire::bench {
 
@@ -25,26 +24,6 @@ struct Sweep {
   int factor = 4;
   std::optional<int> iterations{};  ///< By default fewer for larger sizes.
   int warm_up = 5;
-};
-
-/// Where the figures were taken.
-struct Setting {
-  static Setting of(const Communicator& comm) {
-    return {comm.backend(), backend_of(comm).device().name, comm.size(),
-            detail::state_of(comm)->membership().crowding.on_device};
-  }
-
-  /// For the foot of a table.
-  std::string caveat() const {
-    if (backend == "cpu" || ranks_on_device == 1) return "";
-    return "\n" + std::to_string(ranks_on_device) +
-           " ranks share one GPU, so these figures show software overhead and not a link's speed.\n";
-  }
-
-  std::string backend;
-  std::string device;
-  int ranks;
-  int ranks_on_device;
 };
 
 inline const char* name_of(Path path) {
