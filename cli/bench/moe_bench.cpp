@@ -50,92 +50,134 @@ std::vector<std::size_t> sample_rounds(std::size_t count, std::size_t most) {
   return sample;
 }
 
-Result measure(Communicator& comm, const Config& config, int tokens, int blocks) {
-  show_progress(comm, fmt::format("{} tokens: checking", tokens));
-  // The exchange comes first, so that a size that does not fit is refused before any work.
-  ExchangeRig rig(comm, config, tokens);
-  const std::vector<Round> rounds = make_rounds(config, comm.size(), tokens);
-  Patterns patterns(
-      comm,
-      std::max(static_cast<std::size_t>(tokens) * comm.size() * config.shape.top_k,
-               Patterns::keys_for(tokens * (config.result_bytes() + config.token_bytes() + config.shape.scale_bytes))));
-  Stopwatch stopwatch(comm);
-  rig.load(rounds);
-  bool right = true;
-  std::int64_t rows = 0;
-  for (std::size_t round = 0; round < rounds.size(); ++round) {
-    right &= rig.run_checked(round, patterns);
-    rows += rounds[round].rows();
+using Way = ExchangeRig::Way;
+
+/// Another way to make a round, which a flag asks for.
+struct ExtraWay {
+  Way way;
+  const char* title;
+  const char* key;
+};
+
+std::vector<ExtraWay> extra_ways(const Request& request) {
+  std::vector<ExtraWay> ways;
+  if (request.halves) ways.push_back({Way::halves, "in halves us", "halves_us"});
+  if (request.copy_in) ways.push_back({Way::copied_in, "copied in us", "copied_in_us"});
+  if (request.quantize) ways.push_back({Way::quantized_apart, "quantise apart us", "quantized_apart_us"});
+  return ways;
+}
+
+std::size_t most_keys(const Config& config, int ranks, int tokens) {
+  const std::size_t row_bytes = config.result_bytes() + config.token_bytes() + config.shape.scale_bytes;
+  return std::max(static_cast<std::size_t>(tokens) * ranks * config.shape.top_k,
+                  Patterns::keys_for(tokens * row_bytes));
+}
+
+/// Checks and times the exchange at one token count.
+class Measurement {
+ public:
+  Measurement(Communicator& comm, const Config& config, int tokens)
+      : comm_(comm),
+        config_(config),
+        tokens_(tokens),
+        rig_(comm, config, tokens),
+        rounds_(make_rounds(config, comm.size(), tokens)),
+        patterns_(comm, most_keys(config, comm.size(), tokens)),
+        stopwatch_(comm) {}
+
+  Result run(int blocks) {
+    rig_.load(rounds_);
+    for (std::size_t round = 0; round < rounds_.size(); ++round) check(round);
+
+    show_progress(comm_, fmt::format("{} tokens: timing", tokens_));
+    choose_sample();
+    Result result = time_beside(prepare_floor(blocks));
+    if (config_.request.tail) time_tail(result);
+    check(rounds_.size() - 1);
+    result.verified = on_all_ranks(comm_, right_ && patterns_.wrong_elements() == 0);
+    return result;
   }
 
-  show_progress(comm, fmt::format("{} tokens: timing", tokens));
-  const double one_pass_us = stopwatch.measure({{[&](int) { rig.combine(0, rig.dispatch(0)); }}}, 1, 1)[0];
-  int passes = static_cast<int>(std::clamp<double>(kReplayUs / one_pass_us, 1, kMostPasses));
-  const std::vector<std::size_t> sample = sample_rounds(rounds.size(), std::max(passes, kFewestSampledRounds));
-  const auto sampled = static_cast<int>(sample.size());
-  passes = std::max(1, passes / sampled) * sampled;
-  std::vector<const Round*> sampled_rounds;
-  std::vector<Routing> routings;
-  for (const std::size_t round : sample) {
-    sampled_rounds.push_back(&rounds[round]);
-    routings.push_back(rig.dispatch(round).routing());
-  }
-  comm.barrier();
+ private:
+  void check(std::size_t round, Way way = Way::whole) { right_ &= rig_.run_checked(round, patterns_, way); }
+  int sampled() const { return static_cast<int>(sample_.size()); }
+  std::size_t round_of(int pass) const { return sample_[pass % sampled()]; }
 
-  std::optional<Floor> floor;
-  std::optional<NetworkFloor> network_floor;
-  if (comm.nodes().size() > 1) {
-    network_floor.emplace(comm, config, sampled_rounds).verify(patterns);
-  } else {
-    floor.emplace(comm, config, sampled_rounds, blocks)
-        .choose(stopwatch, patterns, passes == kMostPasses ? passes : std::max(sampled, passes / 3));
+  /// The rounds to time, with their routings, and the passes of a replay.
+  void choose_sample() {
+    const double one_pass_us = stopwatch_.measure({{[&](int) { rig_.combine(0, rig_.dispatch(0)); }}}, 1, 1)[0];
+    const auto fitting = static_cast<int>(std::clamp<double>(kReplayUs / one_pass_us, 1, kMostPasses));
+    sample_ = sample_rounds(rounds_.size(), std::max(fitting, kFewestSampledRounds));
+    passes_ = std::max(1, fitting / sampled()) * sampled();
+    for (const std::size_t round : sample_) routings_.push_back(rig_.dispatch(round).routing());
+    comm_.barrier();
   }
-  using Way = ExchangeRig::Way;
-  const auto dispatch = [&](Way way) {
-    return Trial{[&, way](int pass) { rig.dispatch(sample[pass % sampled], way); }};
-  };
-  const auto round_trip = [&](Way way) {
-    return Trial{
-        [&, way](int pass) { rig.combine(sample[pass % sampled], rig.dispatch(sample[pass % sampled], way), way); }};
-  };
-  std::vector<Trial> trials{dispatch(Way::whole),
-                            {[&](int pass) { rig.combine(sample[pass % sampled], routings[pass % sampled]); }},
-                            round_trip(Way::whole),
-                            floor ? floor->round_trip() : network_floor.value().round_trip()};
-  struct Variant {
-    bool wanted;
-    Way way;
-    Figure figure;
-  };
-  const Request& request = config.request;
-  std::vector<Variant> variants{
-      {request.halves, Way::halves, {"in halves us", "halves_us", 0}},
-      {request.copy_in, Way::copied_in, {"copied in us", "copied_in_us", 0}},
-      {request.quantize, Way::quantized_apart, {"quantise apart us", "quantized_apart_us", 0}}};
-  std::erase_if(variants, [](const Variant& variant) { return !variant.wanted; });
-  for (const Variant& variant : variants) {
-    right &= rig.run_checked(0, patterns, variant.way);
-    trials.push_back(variant.way == Way::quantized_apart ? dispatch(variant.way) : round_trip(variant.way));
-  }
-  const std::vector<double> times =
-      stopwatch.measure(trials, passes, comm.backend() == "cpu" ? kCpuReplays : kGpuReplays);
 
-  Result result{tokens, rounds.size(), rows, times[0], times[1], times[2], times[3]};
-  for (const Variant& variant : variants) {
-    result.asked_for.push_back({variant.figure.title, variant.figure.key, times[4 + result.asked_for.size()]});
-    right &= rig.run_checked(0, patterns, variant.way);
+  Trial prepare_floor(int blocks) {
+    std::vector<const Round*> rounds;
+    rounds.reserve(sample_.size());
+    for (const std::size_t round : sample_) rounds.push_back(&rounds_[round]);
+    if (comm_.nodes().size() > 1) {
+      NetworkFloor& floor = network_floor_.emplace(comm_, config_, rounds);
+      floor.verify(patterns_);
+      return floor.round_trip();
+    }
+    Floor& floor = floor_.emplace(comm_, config_, rounds, blocks);
+    floor.choose(stopwatch_, patterns_, passes_ == kMostPasses ? passes_ : std::max(sampled(), passes_ / 3));
+    return floor.round_trip();
   }
-  if (request.tail) {
-    std::vector<double> singles = stopwatch.time_each(round_trip(Way::whole), passes, kTailSamples);
+
+  Trial dispatch(Way way) {
+    return {[this, way](int pass) { rig_.dispatch(round_of(pass), way); }};
+  }
+  Trial combine() {
+    return {[this](int pass) { rig_.combine(round_of(pass), routings_[pass % sampled()]); }};
+  }
+  Trial round_trip(Way way) {
+    return {[this, way](int pass) { rig_.combine(round_of(pass), rig_.dispatch(round_of(pass), way), way); }};
+  }
+
+  Result time_beside(const Trial& floor) {
+    const std::vector<ExtraWay> extras = extra_ways(config_.request);
+    std::vector<Trial> trials{dispatch(Way::whole), combine(), round_trip(Way::whole), floor};
+    std::size_t next_extra = trials.size();
+    for (const ExtraWay& extra : extras) {
+      check(0, extra.way);
+      trials.push_back(extra.way == Way::quantized_apart ? dispatch(extra.way) : round_trip(extra.way));
+    }
+    const std::vector<double> times =
+        stopwatch_.measure(trials, passes_, comm_.backend() == "cpu" ? kCpuReplays : kGpuReplays);
+
+    Result result{tokens_, rounds_.size(), 0, times[0], times[1], times[2], times[3]};
+    for (const Round& round : rounds_) result.rows += round.rows();
+    for (const ExtraWay& extra : extras) {
+      result.asked_for.push_back({extra.title, extra.key, times[next_extra++]});
+      check(0, extra.way);
+    }
+    return result;
+  }
+
+  void time_tail(Result& result) {
+    std::vector<double> singles = stopwatch_.time_each(round_trip(Way::whole), passes_, kTailSamples);
     std::ranges::sort(singles);
     result.asked_for.push_back({"alone: median us", "single_median_us", median(singles)});
     result.asked_for.push_back({"alone: 99% us", "single_p99_us", singles[singles.size() * 99 / 100]});
   }
-  right &= rig.run_checked(rounds.size() - 1, patterns);
-  result.verified = on_all_ranks(comm, right && patterns.wrong_elements() == 0);
-  show_progress(comm, "");
-  return result;
-}
+
+  Communicator& comm_;
+  const Config& config_;
+  int tokens_;
+  ExchangeRig rig_;  // First, so that a size that does not fit is refused before any work.
+  const std::vector<Round> rounds_;
+  Patterns patterns_;
+  Stopwatch stopwatch_;
+  bool right_ = true;
+  std::vector<std::size_t> sample_;
+  int passes_ = 0;
+  std::vector<Routing> routings_;
+  std::optional<Floor> floor_;
+  std::optional<NetworkFloor> network_floor_;
+};
 
 }  // namespace
 
@@ -155,7 +197,11 @@ Report run_moe_benchmark(Communicator& comm, const Config& config) {
   bind_to_cores(comm);
   std::vector<int> sizes = config.request.tokens;
   if (sizes.empty()) sizes = comm.backend() == "cpu" ? std::vector{1, 16, 128} : std::vector{1, 16, 128, 1024, 4096};
-  for (const int tokens : sizes) report.results.push_back(measure(comm, run, tokens, blocks));
+  for (const int tokens : sizes) {
+    show_progress(comm, fmt::format("{} tokens: checking", tokens));
+    report.results.push_back(Measurement(comm, run, tokens).run(blocks));
+    show_progress(comm, "");
+  }
   return report;
 }
 
