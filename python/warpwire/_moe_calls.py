@@ -100,11 +100,7 @@ def combine(
             count = _count_rows(moe, "y", element, shape, dtypes, (rows.hidden,), got)
         sums = (got._sent, rows.hidden)
         if weights is not None:
-            if rows.layout == "tokens":
-                raise InvalidArgument(
-                    'weights are for the expert layouts. In layout "tokens" a row holds the sum over a rank\'s '
-                    "experts, so apply got.weights there."
-                )
+            rows.require_weighted_combine()
             weights_at = libraries.address("weights", weights, _F32, (got._sent, rows.top_k), handle)
         if bias is not None:
             first_bias, second_bias = (
@@ -176,9 +172,8 @@ def _room_in(moe: "MoeExchange", out: Array, bound: int, stream: int) -> tuple[i
     dtypes = rows.dtypes if rows.code_dtype is None else {"u8": ("u8", "fp4")}.get(rows.code_dtype, (rows.code_dtype,))
     if rows.layout == "experts_padded":
         groups = (len(moe._local_experts), moe._core.capacity_for(bound))
-        return moe._libraries.address("out", out, dtypes, (*groups, rows.received_width), stream, True), math.prod(
-            groups
-        )
+        address = moe._libraries.address("out", out, dtypes, (*groups, rows.received_width), stream, True)
+        return address, math.prod(groups)
     address, shape, element = moe._libraries[type(out)].read("out", out, stream, True)
     if len(shape) != 2 or shape[1] != rows.received_width or element.name not in dtypes:
         raise mismatch("out", element, shape, dtypes, ("rows", rows.received_width))

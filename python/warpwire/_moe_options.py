@@ -152,6 +152,13 @@ class Rows:
     def weight_shape(self) -> Shape:
         return (self.top_k,) if self.layout == "tokens" else ()
 
+    def require_weighted_combine(self) -> None:
+        if self.layout == "tokens":
+            raise InvalidArgument(
+                'weights are for the expert layouts. In layout "tokens" a row holds the sum over a rank\'s experts, '
+                "so apply got.weights there."
+            )
+
     def require_combine_gradient(self) -> None:
         dtype = self.code_dtype or self.dtypes[0]
         if dtype not in ("f32", "f16", "bf16") or self.has_scales:

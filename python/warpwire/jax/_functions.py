@@ -87,11 +87,8 @@ def combine(
                 f"got is a {type(got).__module__}.{type(got).__name__}, not warpwire.jax.dispatch's result."
             )
         rows, site = moe._rows, Site.of(moe, got.sent)
-        if weights is not None and rows.layout == "tokens":
-            raise InvalidArgument(
-                'weights are for the expert layouts. In layout "tokens" a row holds the sum over a rank\'s experts, '
-                "so apply got.weights there."
-            )
+        if weights is not None:
+            rows.require_weighted_combine()
         routing, y, factors, *biases = _varying(
             checked("got.routing", got.routing, ("u8",), site.record_bytes),
             _flat_results(site, y),
