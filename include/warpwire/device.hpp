@@ -1,4 +1,4 @@
-// The whole device API. nvcc compiles it for the GPU, and a plain C++ compiler for the CPU backend.
+// The whole device API. nvcc or hipcc compiles it for the GPU, and a plain C++ compiler for the CPU backend.
 #pragma once
 
 #include "warpwire/device/channel.hpp"

@@ -49,7 +49,7 @@ struct MoeOptions {
   bool local_ids = false;    ///< Received ids are places in `local_experts()`.
   bool zero_unused = false;  ///< Each dispatch zeroes the rows that it does not use.
   /// An upper bound on the SMs (threads, on the CPU) that a call uses. By default the rank's share of its device,
-  /// which on a GPU is divided among the buffers.
+  /// which on a GPU is divided among the buffers, and leaves room for other kernels if ranks share it.
   std::optional<int> blocks{};
   int buffers = 1;  ///< Independent sets of buffers, one for each micro-batch in flight.
   /// A window from `allocate` to work in, which only exchanges write to. Creation is then local, allocates nothing

@@ -271,7 +271,8 @@ class Communicator:
         """Copies `src`, a view of a local window, to byte `offset` of the peer's part of `window`. Stream-ordered.
 
         Args:
-            path: "direct" for a kernel's stores, "copy_engine" for no SM, or "auto".
+            path: "direct" for a kernel's stores, "copy_engine" for no SM, "network", or "auto": direct within a node,
+                and else the network.
             signal: A slot that grows by 1 at the peer once the data is there.
         """
         with self._telling_peers("put"):

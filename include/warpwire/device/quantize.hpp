@@ -8,9 +8,8 @@
 namespace warpwire {
 inline namespace WW_TARGET {
 
-/// Reads a part of `row` and writes its codes to that part of `count` rows, at most kMaxRowFanOut.
-/// `scales_of(i)` gives the start of row i's
-/// scales, which is aligned to one. For `fp8_per_token` each part reads the whole row.
+/// Reads a part of `row` and writes its codes to that part of `count` rows, at most kMaxRowFanOut. `scales_of(i)` gives
+/// the start of row i's scales, which is aligned to one. For `fp8_per_token` each part reads the whole row.
 template <class T, class ScalesOf>
 WW_DEVICE void quantize_row(Quantize format, const std::byte* row, RowPart part, std::byte* const* to, int count,
                             ScalesOf scales_of) {

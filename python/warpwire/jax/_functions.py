@@ -17,7 +17,10 @@ from warpwire.jax._checks import FLOATS, checked, require_even_experts, side_byt
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dispatched:
-    """The fields of a `warpwire.Dispatched`, copied. Unused rows hold zeros and ids of -1, but in column scales."""
+    """Copies of the fields of a `warpwire.Dispatched`, without `output`, `expert_ends` and `source_offsets`.
+
+    Unused rows hold zeros and ids of -1, but in column scales.
+    """
 
     tokens: Array
     scales: Array | None

@@ -11,7 +11,10 @@ from warpwire.torch import _ops
 
 
 class Dispatched(NamedTuple):
-    """The fields of a `warpwire.Dispatched`, copied. Unused rows hold zeros and ids of -1, but in column scales."""
+    """Copies of the fields of a `warpwire.Dispatched`, without `output`, `expert_ends` and `source_offsets`.
+
+    Unused rows hold zeros and ids of -1, but in column scales.
+    """
 
     tokens: Tensor
     scales: Tensor | None

@@ -66,7 +66,7 @@ class ElasticBuffer(ElasticCalls):
         self.scaleout_rank_idx, self.scaleup_rank_idx = 0, link.rank
         self.num_rdma_ranks, self.num_nvlink_ranks = self.get_physical_domain_size()
         self._token: Tensor = torch.zeros(1, dtype=torch.int32, device=link.device)
-        # A communicator's first collective sets up its memory, which a capture could not.
+        # The first call may come on another stream, or in a capture.
         self.barrier(with_cpu_sync=True)
 
     def destroy(self) -> None:
