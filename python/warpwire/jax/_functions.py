@@ -17,7 +17,10 @@ from warpwire.jax._checks import FLOATS, checked, require_even_experts, side_byt
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Dispatched:
-    """The fields of a `warpwire.Dispatched`, copied. Unused rows hold zeros and ids of -1, but in column scales."""
+    """Copies of the fields of a `warpwire.Dispatched`, without `output`, `expert_ends` and `source_offsets`.
+
+    Unused rows hold zeros and ids of -1, but in column scales.
+    """
 
     tokens: Array
     scales: Array | None
@@ -87,11 +90,8 @@ def combine(
                 f"got is a {type(got).__module__}.{type(got).__name__}, not warpwire.jax.dispatch's result."
             )
         rows, site = moe._rows, Site.of(moe, got.sent)
-        if weights is not None and rows.layout == "tokens":
-            raise InvalidArgument(
-                'weights are for the expert layouts. In layout "tokens" a row holds the sum over a rank\'s experts, '
-                "so apply got.weights there."
-            )
+        if weights is not None:
+            rows.require_weighted_combine()
         routing, y, factors, *biases = _varying(
             checked("got.routing", got.routing, ("u8",), site.record_bytes),
             _flat_results(site, y),
