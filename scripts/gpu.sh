@@ -10,7 +10,7 @@
 #   bench      the standard shape, with ranks as threads
 #   shapes     the other models, 2 and 4 ranks, and 4 SMs a rank
 #   layouts    each layout beside its floor, in halves, and when it quantises
-#   mps        the same with ranks as processes, under an MPS daemon of its own
+#   mps        the standard shape with ranks as processes, under an MPS daemon of its own
 #   primitives barrier, put, get and the collectives, under MPS
 #   nvshmem    NVSHMEM's barrier and put, likewise. It needs MPI and the nvidia-nvshmem wheel
 #   network    2 nodes of 4 ranks over loopback, the put beside plain UCX, and the ring's rate, under MPS

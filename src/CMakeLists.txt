@@ -54,6 +54,7 @@ add_library(warpwire SHARED
   moe/exchange.cpp
   moe/expert_table.cpp
   moe/moe.cpp
+  moe/queue.cpp
   moe/routing.cpp
   moe/schedule.cpp
   moe/shape.cpp

@@ -31,7 +31,7 @@
 #else
 #define WW_MOST_THREADS(threads) __launch_bounds__(threads, 1)
 #define WW_IN_PLACE const __grid_constant__
-#define WW_ROOMY_KERNEL WW_PROGRAM_KERNEL
+#define WW_ROOMY_KERNEL extern "C" WW_KERNEL WW_MOST_THREADS(::warpwire::detail::kRoomyNvidiaThreads)
 #endif
 
 // A GPU's driver finds kernels by name.

@@ -44,11 +44,13 @@ void CommState::show_standing(const Standing& standing) {
   Vitals vitals{.failed = 0,
                 .spoilt_by = 0,
                 .inactive_ranks = size() - static_cast<int>(active.size()),
+                .first_active = 0,
                 .generation = ++standings_shown_,
                 .rank = rank(),
                 .neighbour_count = 0,
                 .neighbours = {}};
   for (const int peer : active) {
+    if (peer < 32) vitals.first_active |= 1U << peer;
     if (peer != rank() && membership_.share_node(peer, rank()))
       vitals.neighbours[vitals.neighbour_count++] = &reinterpret_cast<Vitals*>(control_->slot_of(peer))->spoilt_by;
   }

@@ -34,6 +34,7 @@ struct Deal {
   int step_rows;
   int step_parts;
   int reach;
+  bool drawn;  ///< Whether a warp instead draws each part after its first. Only the bulk kernels can.
 };
 
 /// Which halves of a call a kernel runs.

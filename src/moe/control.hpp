@@ -58,6 +58,7 @@ struct alignas(16) State {
   std::uint64_t end;
   std::uint32_t options;
   std::uint32_t replayed_tag;  ///< For the receive half.
+  std::uint32_t parts_drawn;   ///< See turns.hpp.
 };
 
 /// What each rank posts of its dispatch, beside its counts. Together they are its credit to write to its buffer.

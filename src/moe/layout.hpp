@@ -23,6 +23,9 @@ inline constexpr int kMaxTileTokens = 8192;
 /// In layout "tokens", a block's plan may have bins for so many experts beside those for the ranks.
 inline constexpr int kMaxTallied = 512;
 
+/// The lean kernels are for at most so many ranks, and keep no counters.
+inline constexpr int kMaxLeanRanks = 32;
+
 /// Divides by multiplying, which a GPU does many times sooner. The dividend times the divisor must be below 2^31.
 struct Divisor {
   static constexpr Divisor of(int divisor) { return {((1U << 31) + divisor - 1) / divisor}; }

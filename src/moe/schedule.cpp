@@ -13,25 +13,34 @@ namespace {
 
 // Shared memory for each warp's bulk copies, and a bound on all that a bulk kernel needs.
 constexpr std::uint32_t kDispatchStagingBytes = 4096;
-constexpr std::uint32_t kCombineStagingBytes = 6144;
-// Where most SMs take part and it only sums, a few warps with long copies make the best use of the memory.
+constexpr std::uint32_t kCombineStagingBytes = 8192;
+constexpr std::size_t kMostSharedBytes = kRoomyNvidiaThreads / 32 * kCombineStagingBytes + (16 << 10);
+// Where most SMs take part and it only sums, a few warps with long copies make the best use of the memory. It takes
+// more of them if a token has few rows.
 constexpr int kSummingWarps = 8;
+constexpr int kFewRowsSummingWarps = 12;
+constexpr int kFewRows = 4;
 constexpr std::uint32_t kSummingPieceBytes = 2048;
 constexpr std::uint32_t kSummingStagingBytes = 8 * kSummingPieceBytes;
-constexpr std::size_t kMostSharedBytes = 32 * kCombineStagingBytes + (16 << 10);
+// Short pieces keep all warps of a long dispatch in the same few rows.
+constexpr std::uint32_t kUnstagedPieceBytes = 1024;
 
-constexpr std::size_t kFewestWarps = 8;
-// The two halves that move no rows run at once. Together they take what one brief kernel does.
+// The two halves that move no rows run at once, on one SM.
 constexpr int kAwaitingWarps = 12;
 constexpr int kPostingWarps = 4;
-constexpr std::size_t kBriefBytes = 256 << 10;  // For each block.
+constexpr int kBriefWarps = 16;
+constexpr std::size_t kBytesPerWarp = 8 << 10;
+
+// The rest are for each block.
+constexpr std::size_t kBriefBytes = 256 << 10;
+constexpr int kFewTokens = 2;
 // On a GPU the first few blocks pay sooner, as they also share out the experts.
 constexpr std::size_t kFewBlocks = 4;
 constexpr std::size_t kFewBytes = 2 << 10;
 constexpr std::size_t kLoneBlockBytes = 64 << 10;
-// Up to so much traffic for each, blocks that announce their own rows end a dispatch sooner than more blocks would.
 constexpr std::size_t kSpeakerBytes = 96 << 10;
-constexpr std::size_t kBytesPerWarp = 8 << 10;
+// A Hopper's SM stores about 50 GB/s, so the blocks that can speak are several times what fills its links.
+constexpr std::size_t kStoringSpeakerBytes = 512 << 10;
 
 struct Thresholds {
   std::size_t bytes_per_block;  ///< Less traffic than this does not pay for another block.
@@ -44,7 +53,9 @@ struct Thresholds {
 constexpr Thresholds kCpu{
     .bytes_per_block = 1 << 20, .bulk_bytes = 2 << 20, .max_piece_size = 1U << 30, .local_piece_bytes = 1U << 30};
 constexpr Thresholds kGpu{
-    .bytes_per_block = 16 << 10, .bulk_bytes = 2 << 20, .max_piece_size = 4096, .local_piece_bytes = 2560};
+    .bytes_per_block = 16 << 10, .bulk_bytes = 4'000'000, .max_piece_size = 4096, .local_piece_bytes = 2560};
+
+bool may_be_lean(const Site& site) { return site.shape.ranks <= kMaxLeanRanks && site.table.counters == nullptr; }
 
 }  // namespace
 
@@ -66,9 +77,11 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
     return load_required(backend, program, ((shape.spans_nodes() ? "relay_" : "") + name).c_str());
   };
   const auto load = [&](const std::string& name, Quantize format) {
-    Kernels kernels{require(name + (format != Quantize::none ? "_quantized" : "_vector")), {}};
+    const KernelEntry vector = require(name + (format != Quantize::none ? "_quantized" : "_vector"));
+    Kernels kernels{vector, vector, {}};
     // Between nodes the network sets the pace, and there are no bulk kernels.
     if (format != Quantize::none || shape.spans_nodes()) return kernels;
+    if (name != "dispatch_experts") kernels.lean = require(name + "_lean");
     if (path != "vector" && staging_fits) kernels.bulk = backend.load(program, (name + "_bulk").c_str());
     if (kernels.bulk) backend.allow_dynamic_shared(*kernels.bulk);
     if (path == "bulk" && !kernels.bulk) {
@@ -87,56 +100,6 @@ Scheduler::Scheduler(Backend& backend, const Shape& shape, Dtype combine_dtype, 
   force_bulk_ = path == "bulk";
 }
 
-template <class Arguments>
-void Scheduler::run(const Launch& launch, const Arguments& arguments, Stream stream) const {
-  backend_->launch_with(launch.kernel, launch.shape, arguments, stream);
-}
-
-void Scheduler::queue(DispatchArguments& arguments, Stream stream) const {
-  const Launch sending = schedule(arguments);
-  if (!shape_.spans_nodes()) return run(sending, arguments, stream);
-  if (arguments.halves.send) {
-    take_turn(arguments.site, true, stream);
-    // A warp reads all ids for each bin and node.
-    const auto scans =
-        static_cast<std::size_t>(shape_.spread.nodes) + (shape_.by_expert() ? shape_.experts : shape_.ranks);
-    const Traffic ids{scans * arguments.tokens * shape_.top_k * arguments.id_bytes};
-    const int blocks =
-        std::min(blocks_for(ids), static_cast<int>(divide_up(scans, std::min<std::size_t>(warps_, kFewestWarps))));
-    run(launch_of(relay_.census, blocks, {}, scans, 0), arguments, stream);
-    run(sending, arguments, stream);
-  }
-  if (!arguments.halves.receive) return;
-  run({relay_.survey, {1, warps_, 0, true}}, arguments, stream);
-  const Traffic rows = forwarded(arguments.max_tokens, shape_.token_bytes + shape_.scale_bytes + shape_.extra_bytes);
-  run(launch_of(relay_.forward, std::max(blocks_for(rows), sending.shape.blocks), rows, 0, 0), arguments, stream);
-}
-
-void Scheduler::queue(CombineArguments& arguments, bool stages, Stream stream) const {
-  if (arguments.halves.send) take_turn(arguments.site, false, stream);
-  run(schedule(arguments, stages), arguments, stream);
-}
-
-void Scheduler::queue_slots(const CombineArguments& arguments, Stream stream) const {
-  const std::int64_t values = std::int64_t{arguments.tokens} * shape_.top_k +
-                              std::min<std::int64_t>(arguments.y_rows, shape_.rows) * shape_.weights_in_row();
-  const Traffic traffic{values * sizeof(float)};
-  take_turn(arguments.site, false, stream);
-  run(launch_of(combine_weights_, blocks_for(traffic), traffic, 0, 0), arguments, stream);
-}
-
-void Scheduler::queue(const SaveArguments& arguments, Stream stream) const {
-  Traffic traffic{arguments.bytes};
-  for (const ArrayCopy& array : std::span(arguments.arrays).first(arguments.array_count))
-    traffic.known_bytes += array.rows * array.row_bytes;
-  run(launch_of(save_routing_, blocks_for(traffic), traffic, 0, 0), arguments, stream);
-}
-
-void Scheduler::take_turn(const Site& site, bool of_dispatch, Stream stream) const {
-  if (shape_.spans_nodes() && site.shared)
-    run({relay_.turn, {1, 1, 0, true}}, TurnArguments{site, of_dispatch}, stream);
-}
-
 // A rank serves its clients whatever its own batch is.
 Scheduler::Traffic Scheduler::forwarded(int max_tokens, std::size_t row_bytes) const {
   return {0, row_bytes * max_tokens * (shape_.top_k + std::min(shape_.top_k, shape_.spread.nodes))};
@@ -149,38 +112,25 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
   const bool arranges = arguments.halves.receive && arguments.arranges;
   Traffic traffic{arguments.halves.send || arranges ? token_traffic * arguments.tokens : 0,
                   arranges ? token_traffic * (arguments.max_tokens - arguments.tokens) : 0};
+  traffic.tokens = arguments.tokens;
   if (arranges && shape_.zero_unused)
     traffic.known_bytes += row_bytes * arguments.capacity * (shape_.padded() ? shape_.most_experts : 1);
   int blocks = blocks_for(traffic);
   if (!shape_.by_expert() && !shape_.spans_nodes()) {
-    const int speakers = most_speakers(warp_size_);
-    if (!on_cpu() && traffic.known_bytes + traffic.possible_bytes <= speakers * kSpeakerBytes)
-      blocks = std::min(blocks, speakers);
-    if (blocks <= speakers) arguments.tallied = experts_to_tally(arguments.tokens, blocks);
+    const bool only_stores = !arguments.arranges && shape_.quantize == Quantize::none && shape_.ranks > 1;
+    blocks = as_speakers(blocks, traffic, only_stores && is_hopper_or_later() ? kStoringSpeakerBytes : kSpeakerBytes);
+    if (blocks <= most_speakers(warp_size_)) arguments.tallied = experts_to_tally(arguments.tokens, blocks);
   }
-  arguments.posts_last = device_is_shared_ && dispatch_.vector.can_start_early;
-  // A GPU's stores need not be waited for, so there the bulk path gains only in the receiver's own copies.
-  const bool bulk = (on_cpu() || force_bulk_ || arguments.arranges) && wants_bulk(dispatch_, traffic, blocks);
-  arguments.staging_bytes = bulk && !on_cpu() ? kDispatchStagingBytes : 0;
+  arguments.posts_last = device_is_shared_ && is_hopper_or_later();
+  const bool one_tile = arguments.tokens <= shape_.tile_tokens;
+  // A GPU's stores need not be waited for. So where it has SMs enough, staging gains only in the receiver's own copies,
+  // and the bulk kernel only by drawing its parts.
+  const bool needs_no_staging = !on_cpu() && !force_bulk_ && !arguments.arranges && fills_device_;
+  const bool bulk = wants_bulk(dispatch_, traffic.known_bytes, blocks) && (!needs_no_staging || one_tile);
+  const bool unstaged = bulk && needs_no_staging;
+  arguments.staging_bytes = bulk && !on_cpu() && !unstaged ? kDispatchStagingBytes : 0;
 
-  // If there are enough warps, each gets one part, and a token's side bytes and description get one each.
-  const int warps_for_token = blocks * working_warps(traffic, blocks) / std::max(arguments.tokens, 1);
-  const bool has_side_bytes = arguments.scales != nullptr || arguments.extra != nullptr;
-  const int other_parts = has_side_bytes && warps_for_token >= 8 ? 2 : 1;
-  if (shape_.quantize == Quantize::none) {
-    arguments.cut =
-        cut_rows(shape_.token_bytes, warps_for_token - other_parts, std::max(64, 16 * warp_size_), arguments.tokens);
-  } else if (shape_.quantize == Quantize::fp8_per_token) {
-    // Each piece reads the whole row for its scale.
-    const std::uint32_t piece =
-        round_up(divide_up(shape_.hidden, std::clamp(warps_for_token - other_parts, 1, 4)), 1024);
-    arguments.cut = {static_cast<int>(divide_up(shape_.hidden, piece)), 0, piece};
-  } else {
-    arguments.cut =
-        cut_rows(shape_.hidden, warps_for_token - other_parts, std::max(128, 16 * warp_size_), arguments.tokens);
-  }
-  arguments.cut.parts = arguments.cut.pieces + other_parts;
-
+  arguments.cut = cut_tokens(arguments, blocks * working_warps(traffic, blocks), unstaged);
   const std::uint32_t local_piece =
       arguments.staging_bytes != 0 ? arguments.staging_bytes : (on_cpu() ? kCpu : kGpu).local_piece_bytes;
   arguments.local_cut = cut_rows(shape_.token_bytes, static_cast<int>(divide_up(shape_.token_bytes, local_piece)),
@@ -189,11 +139,34 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
       (shape_.scale_bytes != 0 && shape_.column_bytes == 0 ? 1 : 0) + (shape_.extra_bytes != 0 ? 1 : 0);
   const std::size_t parts =
       arguments.halves.send ? static_cast<std::size_t>(arguments.tokens) * arguments.cut.parts : 0;
-  Launch launch = launch_of(bulk ? *dispatch_.bulk : dispatch_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  const bool lean = may_be_lean(arguments.site) && arguments.tallied != 0 && !arguments.arranges;
+  Launch launch = bulk ? bulk_launch(dispatch_, blocks, warps_, arguments.staging_bytes)
+                       : launch_of(lean ? dispatch_.lean : dispatch_.vector, blocks, traffic, parts);
   if (!arguments.halves.send && !arranges) launch.shape.warps = std::min(launch.shape.warps, kAwaitingWarps);
   // A block plans each tile in which it has parts once more.
-  arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, arguments.tokens <= shape_.tile_tokens);
+  arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, one_tile, bulk);
   return launch;
+}
+
+// If there are enough warps, each gets one part, and a token's side bytes and description get one each.
+Cut Scheduler::cut_tokens(const DispatchArguments& arguments, int warps, bool unstaged) const {
+  const int warps_for_token = warps / std::max(arguments.tokens, 1);
+  const bool has_side_bytes = arguments.scales != nullptr || arguments.extra != nullptr;
+  const int other_parts = has_side_bytes && warps_for_token >= 8 ? 2 : 1;
+  const int pieces =
+      unstaged ? static_cast<int>(divide_up(shape_.token_bytes, kUnstagedPieceBytes)) : warps_for_token - other_parts;
+  Cut cut{};
+  if (shape_.quantize == Quantize::none) {
+    cut = cut_rows(shape_.token_bytes, pieces, std::max(64, 16 * warp_size_), arguments.tokens);
+  } else if (shape_.quantize == Quantize::fp8_per_token) {
+    // Each piece reads the whole row for its scale.
+    const std::uint32_t piece = round_up(divide_up(shape_.hidden, std::clamp(pieces, 1, 4)), 1024);
+    cut = {static_cast<int>(divide_up(shape_.hidden, piece)), 0, piece};
+  } else {
+    cut = cut_rows(shape_.hidden, pieces, std::max(128, 16 * warp_size_), arguments.tokens);
+  }
+  cut.parts = cut.pieces + other_parts;
+  return cut;
 }
 
 // For each block, or 0 if their bins would not fit in one tile.
@@ -212,28 +185,34 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
   const std::size_t gathered = arguments.halves.receive ? likely_rows + tokens * (1 + arguments.bias_count) : 0;
   Traffic traffic{(gathered + 2 * likely_staged) * shape_.result_bytes,
                   2 * (most_staged - likely_staged) * shape_.result_bytes};
+  traffic.tokens = arguments.tokens;
   if (shape_.spans_nodes() && arguments.halves.receive)
     traffic.possible_bytes += forwarded(shape_.max_tokens, shape_.result_bytes).possible_bytes;
   for (int i = 0; i < arguments.kept_count; ++i) traffic.known_bytes += 2 * arguments.kept[i].bytes;
   // One block keeps a few weights sooner than several can agree that they have.
   const bool lone = traffic.known_bytes + traffic.possible_bytes <= kLoneBlockBytes && !arguments.halves.receive;
-  const int blocks = lone ? 1 : blocks_for(traffic);
-  const bool bulk = wants_bulk(combine_, traffic, blocks);
+  int blocks = lone ? 1 : blocks_for(traffic);
+  if (is_hopper_or_later() && !shape_.spans_nodes()) blocks = as_speakers(blocks, traffic, kBriefBytes);
+  // On a GPU the bulk path pays much later in the copy than in the sums.
+  const bool bulk = wants_bulk(combine_, stages && !on_cpu() ? traffic.known_bytes / 3 : traffic.known_bytes, blocks);
   arguments.staging_bytes = bulk && !on_cpu() ? kCombineStagingBytes : 0;
   const bool packed = shape_.packed_bytes != 0;
   arguments.cut = cut_rows(packed ? shape_.hidden : shape_.result_bytes,
                            blocks * working_warps(traffic, blocks) / std::max(arguments.tokens, 1),
                            std::max(packed ? 128 : 64, 16 * warp_size_), arguments.tokens);
   const std::size_t parts = arguments.halves.receive ? tokens * arguments.cut.parts : 0;
-  Launch launch = launch_of(bulk ? *combine_.bulk : combine_.vector, blocks, traffic, parts, arguments.staging_bytes);
+  const bool lean = may_be_lean(arguments.site) && !stages && arguments.kept_count == 0;
+  Launch launch = bulk ? bulk_launch(combine_, blocks, warps_, arguments.staging_bytes)
+                       : launch_of(lean ? combine_.lean : combine_.vector, blocks, traffic, parts);
   if (lone && !stages) launch.shape.warps = std::min(launch.shape.warps, kPostingWarps);
   if (arguments.staging_bytes != 0 && !stages && fills_device_) {
     arguments.staging_bytes = kSummingStagingBytes;
     arguments.cut = cut_rows(shape_.result_bytes, static_cast<int>(divide_up(shape_.result_bytes, kSummingPieceBytes)),
                              16 * warp_size_, arguments.tokens);
-    launch.shape = {blocks, kSummingWarps, std::size_t{kSummingStagingBytes} * kSummingWarps, true};
+    launch = bulk_launch(combine_, blocks, shape_.fan_out <= kFewRows ? kFewRowsSummingWarps : kSummingWarps,
+                         kSummingStagingBytes);
   }
-  arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, true);
+  arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, true, bulk);
   return launch;
 }
 
@@ -245,20 +224,30 @@ int Scheduler::blocks_for(Traffic traffic) const {
   return static_cast<int>(std::clamp<std::size_t>(wanted, 1, max_blocks_));
 }
 
-// A brief kernel takes at most half an SM's registers, so that the next can start beside it.
-int Scheduler::most_warps(Traffic traffic, int blocks) const {
-  const bool brief = (traffic.known_bytes + traffic.possible_bytes) / blocks <= kBriefBytes;
-  return brief && dispatch_.vector.can_start_early ? warps_ / 2 : warps_;
+// Blocks that announce their own work end a GPU's kernel sooner than a few more would, and up to so much traffic for
+// each, sooner than any number.
+int Scheduler::as_speakers(int blocks, Traffic traffic, std::size_t bytes_for_each) const {
+  const int speakers = most_speakers(warp_size_);
+  const bool enough =
+      traffic.known_bytes + traffic.possible_bytes <= speakers * bytes_for_each || 4 * blocks <= 5 * speakers;
+  return enough && !on_cpu() ? std::min(blocks, speakers) : blocks;
 }
 
-// Such a kernel also keeps some warps free to wait.
+// A kernel with very few tokens takes half an SM's registers, so that the next can start beside it.
+int Scheduler::most_warps(Traffic traffic, int blocks) const {
+  const bool brief = (traffic.known_bytes + traffic.possible_bytes) / blocks <= kBriefBytes;
+  if (!brief || !is_hopper_or_later()) return warps_;
+  return traffic.tokens <= kFewTokens * blocks ? warps_ / 2 : kBriefWarps;
+}
+
+// A brief kernel also keeps some warps free to wait.
 int Scheduler::working_warps(Traffic traffic, int blocks) const {
   const int warps = most_warps(traffic, blocks);
   return warps < warps_ ? warps - 2 : warps;
 }
 
-bool Scheduler::wants_bulk(const Kernels& kernels, Traffic traffic, int blocks) const {
-  return kernels.bulk && (force_bulk_ || traffic.known_bytes / blocks >= (on_cpu() ? kCpu : kGpu).bulk_bytes);
+bool Scheduler::wants_bulk(const Kernels& kernels, std::size_t bytes, int blocks) const {
+  return kernels.bulk && (force_bulk_ || bytes / blocks >= (on_cpu() ? kCpu : kGpu).bulk_bytes);
 }
 
 // Pieces are whole units: rounds of 16 bytes or values a lane. Those of all rows can be counted in an int.
@@ -272,23 +261,28 @@ Cut Scheduler::cut_rows(std::uint32_t row_size, int pieces_wanted, std::uint32_t
 }
 
 // A GPU's memory is fastest when all blocks work in one neighbourhood, and a CPU's when each thread has a long run.
-Deal Scheduler::deal(const Cut& cut, int rows, const LaunchShape& shape, bool may_interleave) const {
+Deal Scheduler::deal(const Cut& cut, int rows, const LaunchShape& shape, bool may_interleave, bool bulk) const {
   const int parts = std::max(1, rows * cut.parts);
   const int share = divide_up(parts, shape.blocks);
-  if (on_cpu() || !may_interleave) return {share, shape.warps, shape.warps / cut.parts, shape.warps % cut.parts, share};
+  // Where the bulk path is forced, a CPU too deals as a GPU does. Tests then run that code with no GPU.
+  if ((on_cpu() && !force_bulk_) || !may_interleave)
+    return {share, shape.warps, shape.warps / cut.parts, shape.warps % cut.parts, share, false};
   const int warps = divide_up(share, divide_up(share, shape.warps));
   const int step = warps * shape.blocks;
-  return {warps, warps, step / cut.parts, step % cut.parts, parts};
+  return {warps, warps, step / cut.parts, step % cut.parts, parts, bulk};
 }
 
 // A small block starts and syncs sooner, but one that starts early has the time, and a use for spare warps.
-Launch Scheduler::launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts,
-                            std::uint32_t staging_bytes) const {
+Launch Scheduler::launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts) const {
   const std::size_t bytes = traffic.known_bytes + traffic.possible_bytes;
   const std::size_t fewest = kernel.can_start_early ? warps_ / 2 : kFewestWarps;
   const std::size_t wanted = std::max({divide_up(parts, blocks), bytes / blocks / kBytesPerWarp, fewest});
   const auto warps = static_cast<int>(std::min<std::size_t>(wanted, most_warps(traffic, blocks)));
-  return {kernel, {blocks, warps, std::size_t{staging_bytes} * warps, true}};
+  return {kernel, {blocks, warps, 0, true}};
+}
+
+Launch Scheduler::bulk_launch(const Kernels& kernels, int blocks, int warps, std::uint32_t staging_bytes) {
+  return {kernels.bulk.value(), {blocks, warps, std::size_t{staging_bytes} * warps, true}};
 }
 
 }  // namespace warpwire::detail::moe

@@ -33,8 +33,11 @@ class Scheduler {
   void queue(const SaveArguments& arguments, Stream stream) const;
 
  private:
+  static constexpr std::size_t kFewestWarps = 8;
+
   struct Kernels {
     KernelEntry vector;
+    KernelEntry lean;  ///< For the plainest calls. It may be the same.
     std::optional<KernelEntry> bulk;
   };
 
@@ -50,6 +53,7 @@ class Scheduler {
   struct Traffic {
     std::size_t known_bytes;
     std::size_t possible_bytes = 0;  ///< Beside those, if the other ranks' batches are full.
+    int tokens = 0;
   };
 
   Launch schedule(DispatchArguments& arguments) const;
@@ -60,15 +64,18 @@ class Scheduler {
   Traffic forwarded(int max_tokens, std::size_t row_bytes) const;
 
   bool on_cpu() const { return warp_size_ == 1; }
+  bool is_hopper_or_later() const { return dispatch_.vector.can_start_early; }
   int blocks_for(Traffic traffic) const;
+  int as_speakers(int blocks, Traffic traffic, std::size_t bytes_for_each) const;
   int most_warps(Traffic traffic, int blocks) const;
   int working_warps(Traffic traffic, int blocks) const;
-  bool wants_bulk(const Kernels& kernels, Traffic traffic, int blocks) const;
+  bool wants_bulk(const Kernels& kernels, std::size_t bytes, int blocks) const;
   Cut cut_rows(std::uint32_t row_size, int pieces_wanted, std::uint32_t unit, int rows) const;
+  Cut cut_tokens(const DispatchArguments& arguments, int warps, bool unstaged) const;
   int experts_to_tally(int tokens, int blocks) const;
-  Deal deal(const Cut& cut, int rows, const LaunchShape& shape, bool may_interleave) const;
-  Launch launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts,
-                   std::uint32_t staging_bytes) const;
+  Deal deal(const Cut& cut, int rows, const LaunchShape& shape, bool may_interleave, bool bulk) const;
+  Launch launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts) const;
+  static Launch bulk_launch(const Kernels& kernels, int blocks, int warps, std::uint32_t staging_bytes);
 
   Backend* backend_ = nullptr;
   Shape shape_{};

@@ -95,7 +95,8 @@ struct Vitals {
   std::uint64_t spoilt_by;
   // The host changes the rest, between kernels.
   std::int32_t inactive_ranks;
-  std::uint32_t generation;  ///< Grows with each recovery and exclusion.
+  std::uint32_t first_active;  ///< A bit for each active rank among the first 32.
+  std::uint32_t generation;    ///< Grows with each recovery and exclusion.
   std::int32_t rank;
   std::int32_t neighbour_count;
   std::uint64_t* neighbours[kMaxLocalRanks];  ///< The `spoilt_by` of the node's other active ranks.

@@ -10,6 +10,8 @@ namespace warpwire::detail {
 
 /// In a block of so many threads, each may have 256 registers on an AMD GPU. With 1024 it has 128.
 inline constexpr int kRoomyAmdThreads = 512;
+/// Likewise 80 on an NVIDIA GPU, and not 64.
+inline constexpr int kRoomyNvidiaThreads = 768;
 
 struct BlockPlace {
   int index;

@@ -119,7 +119,7 @@ WW_DEVICE void for_each(Group group, int count, Body body) {
   for (int i = group.rank(); i < count; i += group.size()) body(i);
 }
 
-/// Adds to a word of this rank's device memory, atomically and with no ordering.
+/// Adds to a word of this rank's device memory, atomically and with no ordering. For 32 bits it returns what was there.
 using target::device_add;
 
 // Atomic among a block's threads, on WW_SHARED memory. An addition returns what was there.

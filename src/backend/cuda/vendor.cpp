@@ -72,7 +72,8 @@ OpenedDevice open_device(int ordinal, const std::string& /*sysfs*/) {
       .pci_address =
           fmt::format("{:04x}:{:02x}:{:02x}.0", attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
                       attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID), attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)),
-      .arch = fmt::format("sm_{}{}", major, attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR))};
+      .arch = fmt::format("sm_{}{}", major, attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
+      .roomy_threads = kRoomyNvidiaThreads};
   return {.info = info, .context = context, .shareable_memory = memory, .frees_addresses = true};
 }
 

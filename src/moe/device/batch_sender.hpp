@@ -9,10 +9,13 @@ namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
 /// Sends a block's share of a batch within a node. It may be made while the counts are still on their way.
-template <bool kByExpert, RowPath kPath, bool kQuantizes>
+template <DispatchKind kKind>
 class BatchSender {
  public:
-  WW_DEVICE BatchSender(const DispatchArguments& arguments, const Workspace& workspace, Planner<kByExpert>& planner,
+  static constexpr bool kByExpert = kKind.by_expert;
+  static constexpr RowPath kPath = kKind.path;
+
+  WW_DEVICE BatchSender(const DispatchArguments& arguments, const Workspace& workspace, Planner<kKind>& planner,
                         SendLists& lists, RowMover<kPath>& mover)
       : arguments_(arguments),
         workspace_(workspace),
@@ -29,11 +32,12 @@ class BatchSender {
 
   WW_DEVICE void send(const TableHeader& table, const PeerTerms& peers, const Totals& totals) {
     mover_.begin();
+    turns_.begin(workspace_);
     int tile_end = 0;
     do {
       tile_end = planner_.visit_next(tile_end);
       WW_NO_UNROLL
-      for (; turns_.has_one() && turns_.row() < tile_end; turns_.next()) {
+      for (; turns_.has_one() && turns_.row() < tile_end; turns_.next(workspace_)) {
         if (route_count_ < 0) route_count_ = planner_.routes_of(turns_.row(), sender_.routes());
         if (!kByExpert) follow_lower_ranks(totals);
         if (sender_.take(turns_.row(), route_count_)) send_bytes(turns_.part());
@@ -56,7 +60,7 @@ class BatchSender {
   WW_DEVICE void send_bytes(int part) {
     if (part == arguments_.cut.pieces) sender_.copy_side_bytes();
     if (part >= arguments_.cut.pieces) return;
-    if constexpr (kQuantizes) {
+    if constexpr (kKind.quantizes) {
       sender_.quantize_piece(part);
     } else {
       sender_.copy_piece(part);
@@ -68,17 +72,17 @@ class BatchSender {
       describe_to_experts(arguments_, planner_.plan(), turns_.row(), sender_.routes());
     } else {
       describe_to_ranks(arguments_, workspace_, table.even, peers, turns_.row(), sender_.routes(), route_count_);
-      if (arguments_.tallied == 0) tally_experts(arguments_, turns_.row());
+      if (!kKind.lean && arguments_.tallied == 0) tally_experts(arguments_, turns_.row());
     }
     sender_.count_rows();
   }
 
   const DispatchArguments& arguments_;
   const Workspace workspace_;
-  Planner<kByExpert>& planner_;
+  Planner<kKind>& planner_;
   RowMover<kPath>& mover_;
   TokenSender<kByExpert, kPath> sender_;
-  Turns turns_;
+  Turns<kPath == RowPath::bulk> turns_;
   int route_count_ = -1;  ///< Of the current turn, once they are listed.
 };
 

@@ -23,22 +23,21 @@ struct SumLists {
 };
 
 /// Each warp sums pieces of tokens: over their routes in order, and then their biases.
-template <class T, bool kPacked>
+template <class T, RowPath kPath, bool kPacked>
 class RowSums {
  public:
   static constexpr const char* kOperation = "combine";
   static constexpr std::uint32_t kTagFlip = 0;
   static constexpr bool kSpans = false;
 
-  WW_DEVICE RowSums(const CombineArguments& arguments, SumLists& lists)
+  WW_DEVICE RowSums(const CombineArguments& arguments, const Workspace& workspace, SumLists& lists)
       : arguments_(arguments),
-        workspace_(arguments.site),
+        workspace_(workspace),
         lists_(lists),
         turns_(arguments.cut, arguments.deal, arguments.tokens) {}
 
   WW_DEVICE bool stages() const { return kPacked || arguments_.y != workspace_.mine<std::byte>(shown()); }
 
-  template <RowPath kPath>
   WW_DEVICE void stage(const RoutingHeader& header, RowMover<kPath>& mover) const {
     constexpr std::uint32_t kPiece = kWarpSize == 1 ? 1 << 16 : (kPacked ? 2048 : 5120);
     auto* to = workspace_.mine<std::byte>(shown());
@@ -75,18 +74,18 @@ class RowSums {
   }
 
   WW_DEVICE void prepare() {
+    turns_.begin(workspace_);
     if (arguments_.has_saved_routing()) load_next();
     list_terms();
   }
 
-  template <RowPath kPath>
   WW_DEVICE void gather(RowMover<kPath>& mover) {
     const Warp warp;
     WW_NO_UNROLL
     while (turns_.has_one()) {
       const auto [token, start] = place();
       const std::uint32_t size = lesser(arguments_.cut.piece_size, row_size() - start);
-      turns_.next();
+      turns_.next(workspace_);
       load_next();
       const float* factors = arguments_.weights != nullptr ? weights() : nullptr;
       const int count = routes_ + arguments_.bias_count;
@@ -153,7 +152,7 @@ class RowSums {
         rows()[routes_ + tally.before] = (spared ? arguments_.y : workspace_.at<std::byte>(route.rank, shown())) +
                                          route.row * shown_bytes() + (kPacked ? 0 : piece.start);
         weights()[routes_ + tally.before] = weight;
-        Counters* counters = workspace_.table.counters;
+        Counters* counters = workspace_.counters();
         if (counters != nullptr && piece.start == 0) device_add(&counters[route.rank].combine_rows, std::uint64_t{1});
       }
       routes_ += tally.total;
@@ -169,7 +168,7 @@ class RowSums {
   const CombineArguments& arguments_;
   const Workspace workspace_;
   SumLists& lists_;
-  Turns turns_;
+  Turns<kPath == RowPath::bulk> turns_;
   Weighted next_{};  ///< This lane's first, of the turn whose terms are listed next.
   int routes_ = 0;   ///< Among the listed terms.
 };
@@ -221,7 +220,7 @@ class SlotValues {
   const Workspace workspace_;
 };
 
-template <class T, RowPath kPath, bool kPacked>
+template <class T, RowPath kPath, bool kPacked, bool kLean = false>
 WW_DEVICE void combine_rows(const CombineArguments& arguments) {
   WW_SHARED SumLists lists;
   const Shape& shape = arguments.site.shape;
@@ -230,19 +229,20 @@ WW_DEVICE void combine_rows(const CombineArguments& arguments) {
   prefetch_start(routes_of(arguments, 0), sizeof(Route) * arguments.tokens * shape.fan_out);
   if (arguments.weights != nullptr) prefetch_start(arguments.weights, sizeof(float) * arguments.tokens * shape.top_k);
   if (arguments.kept_count != 0) prefetch_start(arguments.kept[0].from, arguments.kept[0].bytes);
-  RowSums<T, kPacked> sums(arguments, lists);
+  const Workspace workspace(arguments.site, kLean);
+  RowSums<T, kPath, kPacked> sums(arguments, workspace, lists);
   sums.prefetch_first_routes();
   // A send half that waits for no reader cannot be held up by the next kernel's blocks.
   if (!arguments.halves.receive && !sums.stages() && (arguments.kept_count == 0 || !arguments.site.shared))
     let_next_kernel_start();
   await_previous_kernel();
   if (arguments.halves.receive) sums.look_ahead();
-  Combine<RowSums<T, kPacked>, kPath>(arguments, sums).run();
+  Combine<RowSums<T, kPath, kPacked>, kPath, kLean>(arguments, workspace, sums).run();
 }
 
 WW_DEVICE void combine_slots(const CombineArguments& arguments) {
   await_previous_kernel();
-  Combine<SlotValues, RowPath::vector>(arguments, SlotValues(arguments)).run();
+  Combine<SlotValues, RowPath::vector>(arguments, Workspace(arguments.site), SlotValues(arguments)).run();
 }
 
 }  // namespace WW_TARGET

@@ -12,20 +12,16 @@
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
-/// The choices that are made before a kernel is compiled, as each would cost the others registers.
-struct DispatchKind {
-  bool by_expert;
-  RowPath path;
-  bool quantizes;
-};
-
 template <bool kByExpert>
 struct DispatchShared {
   union {
     Plan<kByExpert> plan;
     Arrivals arrivals;
   };
-  SendLists lists;
+  union {
+    SendLists lists;
+    PartSums expert_sums;
+  };
   PeerTerms peers;
   Totals totals;
   // The same for all threads, which have few registers.
@@ -44,7 +40,7 @@ class Dispatch {
   WW_DEVICE Dispatch(const DispatchArguments& arguments, DispatchShared<kByExpert>& shared)
       : arguments_(arguments),
         shared_(shared),
-        workspace_(arguments.site),
+        workspace_(arguments.site, kKind.lean),
         table_(shared.table),
         planner_(arguments, workspace_, shared.plan),
         mover_(arguments.staging_bytes) {}
@@ -53,10 +49,10 @@ class Dispatch {
     if (arguments_.halves.send) prepare();
     // All that a receive half waits for is running or done, as the counts have come. But the next kernel's blocks can
     // take the SMs of a peer on the same GPU that has rows to arrange, which costs more than it gains.
-    if (!arguments_.halves.send && !arguments_.arranges) let_next_kernel_start();
+    if (!arguments_.halves.send && !arranges()) let_next_kernel_start();
     await_previous_kernel();
     Progress progress = arguments_.halves.send ? send() : resume();
-    if (arguments_.halves.receive && (progress.closes || arguments_.arranges)) {
+    if (arguments_.halves.receive && (progress.closes || arranges())) {
       progress.ok = progress.ok && await_rows(progress.closes);
       if (progress.ok) receive(progress);
     }
@@ -64,7 +60,7 @@ class Dispatch {
   }
 
  private:
-  using Sender = BatchSender<kByExpert, kKind.path, kKind.quantizes>;
+  using Sender = BatchSender<kKind>;
 
   struct Progress {
     bool ok;
@@ -84,7 +80,8 @@ class Dispatch {
   WW_DEVICE int rows_in_use() const {
     return kByExpert ? shared_.totals.count : static_cast<int>(shared_.totals.need[workspace_.comm.rank()]);
   }
-  WW_DEVICE bool blocks_speak() const { return !kByExpert && arguments_.tallied != 0; }
+  WW_DEVICE bool blocks_speak() const { return kKind.lean || (!kByExpert && arguments_.tallied != 0); }
+  WW_DEVICE bool arranges() const { return !kKind.lean && arguments_.arranges; }
 
   WW_DEVICE Announcements announcements() const { return {workspace_, workspace_.control.rows_sent, shared_.epoch}; }
 
@@ -212,10 +209,9 @@ class Dispatch {
   WW_DEVICE bool await_rows(bool closes) const {
     bool ok = true;
     // The first warps watch for the rows, and the last may still be busy with the send half.
-    if (closes && Warp{}.index() == Warp{}.count() * 3 / 4) {
-      if (!kByExpert && posts_tallies(shape()))
-        ok = total_posted_counts(workspace_, table_, shared_.replayed_tag == 0, operation());
-      refresh_tally_mailboxes(workspace_, shared_.epoch);
+    if (closes && !kByExpert && posts_tallies(shape())) {
+      ok = total_posted_counts(workspace_, table_, shared_.replayed_tag == 0, operation(), Warp{}.count() * 3 / 4,
+                               shared_.expert_sums);
     }
     return announcements().template await<kByExpert ? 1 : kSpeakers>(
         ok, operation(), closes, [&](int source, Post post) {
@@ -223,10 +219,16 @@ class Dispatch {
         });
   }
 
+  WW_DEVICE void close_tallies() const {
+    refresh_tally_mailboxes(workspace_, shared_.epoch);
+    if (kByExpert) return;
+    if (!posts_tallies(shape())) return total_buffered_counts(workspace_, table_, shared_.replayed_tag == 0);
+    show_offsets(workspace_, table_, [&](int expert) { return shared_.expert_sums[expert]; });
+  }
+
   WW_DEVICE void receive(const Progress& progress) {
-    if (!kByExpert && !posts_tallies(shape()) && progress.closes && Warp{}.index() == 0)
-      total_buffered_counts(workspace_, table_, shared_.replayed_tag == 0);
-    if (!arguments_.arranges) return;
+    if (progress.closes && Warp{}.index() == 0) close_tallies();
+    if (!arranges()) return;
     if (kKind.path != RowPath::bulk) let_next_kernel_start();
     Arranger<kByExpert, kKind.path>(arguments_, shared_.arrivals, mover_).run(progress.rows, table_);
   }
@@ -236,7 +238,7 @@ class Dispatch {
   const Block block_{};
   const Workspace workspace_;
   const TableHeader& table_;
-  Planner<kByExpert> planner_;
+  Planner<kKind> planner_;
   RowMover<kKind.path> mover_;
 };
 

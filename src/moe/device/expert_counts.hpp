@@ -34,10 +34,9 @@ WW_DEVICE void send_expert_tally(const Workspace& workspace, std::uint64_t epoch
   });
 }
 
-/// One warp calls it, once this epoch's tallies have come.
+/// One warp calls it, once the block has read this epoch's tallies.
 WW_DEVICE void refresh_tally_mailboxes(const Workspace& workspace, std::uint64_t epoch) {
   if (epoch % kEpochsPerRefresh != 0) return;
-  Warp{}.sync();
   for_each(Warp{}, workspace.shape.ranks * kMaxBins,
            [&](int i) { workspace.mine<Mailbox>(workspace.control.tallies, i)->post_alone(epoch); });
 }
@@ -50,49 +49,59 @@ WW_DEVICE void add_to_totals(const Workspace& workspace, const TableHeader& tabl
   });
 }
 
-/// One warp fills `expert_counts` and `expert_offsets` from `count_of(local expert)`, and perhaps adds to the totals.
-template <class CountOf>
-WW_DEVICE void show_expert_counts(const Workspace& workspace, const TableHeader& table, bool accumulate,
-                                  CountOf count_of) {
+/// A warp fills `expert_counts` for a warp's width of experts, and perhaps adds to the totals. Each
+/// lane brings its expert's count, and gets the sum of those up to it.
+WW_DEVICE std::uint32_t show_counts(const Workspace& workspace, const TableHeader& table, bool accumulate, int expert,
+                                    std::uint32_t count) {
+  if (accumulate && count != 0) device_add(workspace.table.totals + expert, std::uint64_t{count});
+  if (expert < table.shown_experts) *workspace.mine<std::uint32_t>(workspace.arrays.expert_counts, expert) = count;
+  return Warp{}.running_sum(count);
+}
+
+/// One warp fills `expert_offsets`. `sum_of(expert)` is what `show_counts` gives for that expert.
+template <class SumOf>
+WW_DEVICE void show_offsets(const Workspace& workspace, const TableHeader& table, SumOf sum_of) {
   const Warp warp;
-  auto* counts = workspace.mine<std::uint32_t>(workspace.arrays.expert_counts);
   auto* offsets = workspace.mine<std::uint32_t>(workspace.arrays.expert_offsets);
   if (warp.rank() == 0) offsets[0] = 0;
   std::uint32_t total = 0;
   WW_NO_UNROLL
-  for (int first = 0; first < table.shown_experts; first += kWarpSize) {
-    const int expert = first + warp.rank();
-    const std::uint32_t count = expert < table.local_experts ? count_of(expert) : 0;
-    if (accumulate && count != 0) device_add(workspace.table.totals + expert, std::uint64_t{count});
-    const std::uint32_t end = total + warp.running_sum(count);
-    if (expert < table.shown_experts) {
-      counts[expert] = count;
-      offsets[expert + 1] = end;
-    }
+  for (int expert = warp.rank(); expert - warp.rank() < table.shown_experts; expert += kWarpSize) {
+    const std::uint32_t end = total + sum_of(expert);
+    if (expert < table.shown_experts) offsets[expert + 1] = end;
     total = warp.shuffle(end, kWarpSize - 1);
   }
 }
 
-/// The answer is this thread's own.
+/// Lives in shared memory: what `show_counts` gave for each local expert.
+using PartSums = std::uint32_t[kMaxBins];
+
+/// The block's warps share the experts out, from `first_warp` down. The answer is this thread's own.
 WW_DEVICE bool total_posted_counts(const Workspace& workspace, const TableHeader& table, bool accumulate,
-                                   Operation operation) {
+                                   Operation operation, int first_warp, PartSums& sums) {
+  const Warp warp;
   bool ok = true;
-  show_expert_counts(workspace, table, accumulate, [&](int expert) {
-    const BinSum sum = sum_column(workspace, workspace.control.tallies, expert, operation, ok);
-    return ok ? sum.rows : 0;
-  });
+  WW_NO_UNROLL
+  for (int first = (first_warp - warp.index()) * kWarpSize; first >= 0 && first < table.shown_experts;
+       first += (first_warp + 1) * kWarpSize) {
+    const int expert = first + warp.rank();
+    const std::uint32_t count =
+        expert < table.local_experts ? sum_column(workspace, workspace.control.tallies, expert, operation, ok).rows : 0;
+    sums[expert] = show_counts(workspace, table, accumulate, expert, ok ? count : 0);
+  }
   return ok;
 }
 
+/// One warp calls it.
 WW_DEVICE void total_buffered_counts(const Workspace& workspace, const TableHeader& table, bool accumulate) {
   const auto* sent = workspace.mine<std::uint32_t>(workspace.arrays.tallies);
-  show_expert_counts(workspace, table, accumulate, [&](int expert) {
+  show_offsets(workspace, table, [&](int expert) {
     std::uint32_t count = 0;
-    for (int sender = 0; sender < workspace.comm.size(Team::local); ++sender) {
+    for (int sender = 0; expert < table.local_experts && sender < workspace.comm.size(Team::local); ++sender) {
       if (workspace.takes_part(workspace.comm.member(Team::local, sender)))
         count += sent[sender * workspace.shape.most_experts + expert];
     }
-    return count;
+    return show_counts(workspace, table, accumulate, expert, count);
   });
 }
 

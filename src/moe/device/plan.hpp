@@ -7,6 +7,16 @@
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
+/// The choices that are made before a kernel is compiled, as each would cost the others registers or time.
+struct DispatchKind {
+  bool by_expert;
+  RowPath path;
+  bool quantizes;
+  /// Only for calls whose blocks tally the experts, in one tile, and whose receivers arrange nothing. A short kernel
+  /// loses time even on code that it jumps over.
+  bool lean = false;
+};
+
 /// The caller's [tokens, top_k] ids, of either width.
 struct Ids {
   const void* data;
@@ -14,6 +24,16 @@ struct Ids {
 
   WW_DEVICE std::int64_t operator[](int slot) const {
     return bytes == 8 ? static_cast<const std::int64_t*>(data)[slot] : static_cast<const std::int32_t*>(data)[slot];
+  }
+
+  /// Those at `slot_of(i)`. With the choice of width inside the loop, each load would wait for the one before.
+  template <int kCount, class SlotOf>
+  WW_DEVICE void load(std::int64_t (&ids)[kCount], SlotOf slot_of) const {
+    const auto load_from = [&](const auto* array) {
+      WW_UNROLL
+      for (int i = 0; i < kCount; ++i) ids[i] = array[slot_of(i)];
+    };
+    bytes == 8 ? load_from(static_cast<const std::int64_t*>(data)) : load_from(static_cast<const std::int32_t*>(data));
   }
 };
 
@@ -44,16 +64,18 @@ struct Plan {
 };
 
 /// In layout "tokens", the block's tallied experts have bins after those of the ranks.
-template <bool kByExpert>
+template <DispatchKind kKind>
 class Planner {
  public:
+  static constexpr bool kByExpert = kKind.by_expert;
+
   WW_DEVICE Planner(const DispatchArguments& arguments, const Workspace& workspace, Plan<kByExpert>& plan)
       : arguments_(arguments), workspace_(workspace), plan_(plan) {}
 
   /// A sync must follow.
   WW_DEVICE void prepare() {
     for_each_bin([&](int bin) { plan_.rows[bin] = plan_.first_row[bin] = 0; });
-    start_tile(0);
+    for_each(Block{}, tile_words(), [&](int word) { plan_.marks[word] = 0; });
   }
 
   /// Fills `plan.rows` for the whole batch, and starts `plan.first_row` off at the tile of the block's first token.
@@ -67,7 +89,7 @@ class Planner {
         if (next <= first_own_token) plan_.first_row[bin] += rows;
       };
       if (!plan_tile(ok, add)) return false;
-      if (next >= arguments_.tokens) return true;
+      if (kKind.lean || next >= arguments_.tokens) return true;
       start_tile(next);
       Block{}.sync();
     }
@@ -92,7 +114,7 @@ class Planner {
     return tile_start_ + tile_size();
   }
 
-  WW_DEVICE bool is_tiled() const { return arguments_.tokens > shape().tile_tokens; }
+  WW_DEVICE bool is_tiled() const { return !kKind.lean && arguments_.tokens > shape().tile_tokens; }
   WW_DEVICE bool has_tile_from(int token) const { return is_tiled() && token < own_tokens().end; }
 
   WW_DEVICE const Plan<kByExpert>& plan() const { return plan_; }
@@ -106,9 +128,12 @@ class Planner {
   }
 
  private:
+  /// The bulk kernels are for long batches, in which more loads at once pay for their code.
+  static constexpr bool kLong = kKind.path == RowPath::bulk;
+
   WW_DEVICE const Shape& shape() const { return workspace_.shape; }
   WW_DEVICE Ids ids() const { return {arguments_.ids, arguments_.id_bytes}; }
-  WW_DEVICE Span own_tokens() const { return Turns::rows_of_block(arguments_.cut, arguments_.deal, arguments_.tokens); }
+  WW_DEVICE Span own_tokens() const { return rows_of_block(arguments_.cut, arguments_.deal, arguments_.tokens); }
   WW_DEVICE int bins() const { return shape().bins + (kByExpert ? 0 : arguments_.tallied); }
   WW_DEVICE int tile_size() const { return lesser(shape().tile_tokens, arguments_.tokens - tile_start_); }
   WW_DEVICE int tile_words() const { return (tile_size() + 31) / 32 * bins(); }
@@ -183,19 +208,34 @@ class Planner {
     if (!Block{}.all(mark_tokens() && ok)) return false;
     for_each_bin([&](int bin) {
       std::uint32_t rows = 0;
-      WW_NO_UNROLL
-      for (int word = bin; word < tile_words(); word += bins()) {
-        plan_.before[word] = static_cast<std::uint16_t>(rows);
-        rows += popcount(plan_.marks[word]);
-      }
+      int word = bin;
+      if constexpr (kLong) word = count_words<8>(word, rows);
+      count_words<1>(word, rows);
       counted(bin, rows);
     });
     return true;
   }
 
+  /// Goes down a bin's words while it has kInFlight more, and returns where it stopped.
+  template <int kInFlight>
+  WW_DEVICE int count_words(int word, std::uint32_t& rows) {
+    WW_NO_UNROLL
+    for (; word + (kInFlight - 1) * bins() < tile_words(); word += kInFlight * bins()) {
+      std::uint32_t marks[kInFlight];
+      WW_UNROLL
+      for (int i = 0; i < kInFlight; ++i) marks[i] = plan_.marks[word + i * bins()];
+      WW_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        plan_.before[word + i * bins()] = static_cast<std::uint16_t>(rows);
+        rows += popcount(marks[i]);
+      }
+    }
+    return word;
+  }
+
   /// The first warp is left free to read the state meanwhile.
   WW_DEVICE bool mark_tokens() {
-    constexpr int kInFlight = kWarpSize == 1 ? 1 : 4;
+    constexpr int kInFlight = kWarpSize == 1 ? 1 : (kLong ? 8 : 4);
     const int spared = Warp{}.count() > 1 ? kWarpSize : 0;
     const int threads = Block{}.size() - spared;
     const int slots = Block{}.rank() < spared ? -spared : tile_size() * shape().top_k;
@@ -205,14 +245,11 @@ class Planner {
     WW_NO_UNROLL
     for (int first = Block{}.rank() - spared; first < slots; first += kInFlight * threads) {
       std::int64_t experts[kInFlight];
+      ids().load(experts, [&](int i) { return first_slot + lesser(first + i * threads, slots - 1); });
       WW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         const int slot = first + i * threads;
-        experts[i] = slot < slots ? ids()[first_slot + slot] : -1;
-      }
-      WW_UNROLL
-      for (int i = 0; i < kInFlight; ++i) {
-        const int slot = first + i * threads;
+        if (slot >= slots) break;
         if (static_cast<std::uint64_t>(experts[i]) < static_cast<std::uint64_t>(shape().experts)) {
           mark(shape().top_k_divisor.into(slot), static_cast<int>(experts[i]), even);
         } else if (experts[i] != -1) {

@@ -66,7 +66,7 @@ class TokenSender {
   }
 
   WW_DEVICE void count_rows() const {
-    Counters* counters = workspace_.table.counters;
+    Counters* counters = workspace_.counters();
     if (counters == nullptr) return;
     for_each(Warp{}, count_, [&](int i) { device_add(&counters[lead(i).rank].dispatch_rows, std::uint64_t{1}); });
   }

@@ -41,7 +41,8 @@ WW_DEVICE void for_each_from_last(int count, int busy, Body body) {
 /// own member is put in a GPU's local memory, and not in registers.
 class Workspace {
  public:
-  WW_DEVICE explicit Workspace(const Site& where)
+  /// `lean` is a constant of the kernel, so that the compiler drops what it rules out.
+  WW_DEVICE explicit Workspace(const Site& where, bool lean = false)
       : comm(where.comm),
         site(where),
         shape(where.shape),
@@ -49,17 +50,25 @@ class Workspace {
         arrays(where.arrays),
         table(where.table),
         window_(where.window),
-        whole_(comm.all_active()) {}
+        lean_(lean),
+        whole_(!lean && comm.all_active()),
+        active_(lean ? where.comm.vitals->first_active : 0) {}
 
   /// Nothing is sent to a rank that is lost or excluded, or awaited from it.
-  WW_DEVICE bool takes_part(int rank) const { return whole_ || comm.is_active(rank); }
+  WW_DEVICE bool takes_part(int rank) const {
+    return lean_ ? (active_ >> rank & 1) != 0 : whole_ || comm.is_active(rank);
+  }
   /// A bit for each of `count` ranks from `first` on.
   WW_DEVICE std::uint32_t taking_part(int first, int count) const {
     std::uint32_t ranks = (1U << count) - 1;
+    if (lean_) return active_ >> first & ranks;
     WW_NO_UNROLL
     for (int i = 0; !whole_ && i < count; ++i) ranks ^= comm.is_active(first + i) ? 0 : 1U << i;
     return ranks;
   }
+
+  /// Null if none are kept.
+  WW_DEVICE Counters* counters() const { return lean_ ? nullptr : table.counters; }
 
   /// Element `index` of the array at `offset` on a rank.
   template <class T>
@@ -99,10 +108,10 @@ class Workspace {
   /// Of the threads that wait for the same thing, one is `counted`.
   WW_DEVICE Post await(const Mailbox& mailbox, int source, std::uint64_t epoch, Operation operation,
                        bool counted) const {
-    const bool timed = table.counters != nullptr && counted;
+    const bool timed = counters() != nullptr && counted;
     const std::uint64_t start_ns = timed ? now_ns() : 0;
     const Post post = comm.wait_post(mailbox, source, epoch, operation);
-    if (timed) device_add(&table.counters[source].wait_ns, now_ns() - start_ns);
+    if (timed) device_add(&counters()[source].wait_ns, now_ns() - start_ns);
     return post;
   }
 
@@ -110,7 +119,7 @@ class Workspace {
   WW_DEVICE Post await_alone(const Mailbox& mailbox, int source, std::uint64_t epoch, Operation operation,
                              bool counted) const {
     WW_NO_UNROLL
-    for (int looks = kKernelsAreFenced && table.counters == nullptr ? 32 : 0; looks > 0; --looks) {
+    for (int looks = kKernelsAreFenced && counters() == nullptr ? 32 : 0; looks > 0; --looks) {
       if (const Post post = mailbox.copy_if(true).held(epoch); post.arrived) return post;
     }
     return await(mailbox, source, epoch, operation, counted);
@@ -139,7 +148,9 @@ class Workspace {
 
  private:
   DeviceWindow window_;
+  bool lean_;
   bool whole_;
+  std::uint32_t active_;
 };
 
 /// A saved routing may lead to a rank that is no longer active, or pass over one that is.

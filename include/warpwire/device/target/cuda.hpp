@@ -121,7 +121,7 @@ WW_DEVICE std::uint64_t load_sum_acquire(const std::uint64_t* pair) {
   return first + second;
 }
 
-WW_DEVICE void device_add(std::uint32_t* word, std::uint32_t value) { atomicAdd(word, value); }
+WW_DEVICE std::uint32_t device_add(std::uint32_t* word, std::uint32_t value) { return atomicAdd(word, value); }
 WW_DEVICE void device_add(std::uint64_t* word, std::uint64_t value) {
   atomicAdd(reinterpret_cast<unsigned long long*>(word), value);
 }

@@ -37,9 +37,10 @@ class BulkRows : LaneRowsOf<2, 2> {
   // Completes the unit's stores, and puts them before the caller's next release.
   WW_DEVICE void finish() { asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async;" ::: "memory"); }
 
-  template <Reuse>
+  template <Reuse kReuse>
   WW_DEVICE void copy(const std::byte* from, std::byte* const* to, int count, std::uint32_t bytes) {
-    if (misalignment(from, to, count, bytes) != 0 || stage_bytes_ == 0) return LaneRowsOf::copy(from, to, count, bytes);
+    if (misalignment(from, to, count, bytes) != 0 || stage_bytes_ == 0)
+      return LaneRowsOf::copy<kReuse>(from, to, count, bytes);
     for (std::uint32_t at = 0; at < bytes; at += stage_bytes_) {
       const std::uint32_t chunk = min(stage_bytes_, bytes - at);
       if (lane() == 0) {
@@ -52,11 +53,11 @@ class BulkRows : LaneRowsOf<2, 2> {
     }
   }
 
-  template <class T, Reuse>
+  template <class T, Reuse kReuse>
   WW_DEVICE void sum(const std::byte* const* from, int count, std::byte* to, std::uint32_t bytes,
                      const float* weights) {
     if (misalignment(to, from, count, bytes) != 0 || count == 0 || count > kWarpSize || stage_bytes_ == 0)
-      return LaneRowsOf::sum<T>(from, count, to, bytes, weights);
+      return LaneRowsOf::sum<T, kReuse>(from, count, to, bytes, weights);
     const std::uint32_t share = stage_bytes_ / count;
     const std::uint32_t step = share >= kWarpBytes ? share / kWarpBytes * kWarpBytes : share / 16 * 16;
     for (std::uint32_t at = 0; at < bytes; at += step) {
@@ -72,7 +73,7 @@ class BulkRows : LaneRowsOf<2, 2> {
         } else {
           for (int row = 0; row < count; ++row) sum.add(staged(row), weights[row]);
         }
-        store16(to + at + i, sum.rounded());
+        store16<kReuse>(to + at + i, sum.rounded());
       }
       sync_warp();
     }

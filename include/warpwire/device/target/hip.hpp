@@ -176,8 +176,8 @@ WW_DEVICE std::uint64_t load_sum_acquire(const std::uint64_t* pair) {
   return sum;
 }
 
-WW_DEVICE void device_add(std::uint32_t* word, std::uint32_t value) {
-  __hip_atomic_fetch_add(word, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+WW_DEVICE std::uint32_t device_add(std::uint32_t* word, std::uint32_t value) {
+  return __hip_atomic_fetch_add(word, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 WW_DEVICE void device_add(std::uint64_t* word, std::uint64_t value) { fetch_add_relaxed<Scope::device>(word, value); }
 WW_DEVICE std::uint32_t shared_add(std::uint32_t* word, std::uint32_t value) {

@@ -87,7 +87,9 @@ inline std::uint64_t load_sum_acquire(const std::uint64_t* pair) {
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter)
-inline void device_add(std::uint32_t* word, std::uint32_t value) { __atomic_fetch_add(word, value, __ATOMIC_RELAXED); }
+inline std::uint32_t device_add(std::uint32_t* word, std::uint32_t value) {
+  return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+}
 // NOLINTNEXTLINE(readability-non-const-parameter)
 inline void device_add(std::uint64_t* word, std::uint64_t value) { __atomic_fetch_add(word, value, __ATOMIC_RELAXED); }
 

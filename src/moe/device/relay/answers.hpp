@@ -14,12 +14,14 @@ struct AnswerLists {
 
 /// An answer is the sum of a node's rows, in the format in which they are shown. The answers are added by rising node.
 template <class T, bool kPacked>
-class NodeSums : public RowSums<T, kPacked> {
+class NodeSums : public RowSums<T, RowPath::vector, kPacked> {
  public:
   static constexpr bool kCounted = true;
 
   WW_DEVICE NodeSums(const CombineArguments& arguments, AnswerLists& lists)
-      : RowSums<T, kPacked>(arguments, lists.terms), call_(arguments), lists_(lists) {}
+      : RowSums<T, RowPath::vector, kPacked>(arguments, Workspace(arguments.site), lists.terms),
+        call_(arguments),
+        lists_(lists) {}
 
   WW_DEVICE std::size_t answer_bytes() const { return this->shown_bytes(); }
   WW_DEVICE int pieces() const { return call_.cut.pieces; }

@@ -25,7 +25,7 @@ struct CombineShared {
 
 template <class Rows>
 WW_DEVICE void relay_combine(const CombineArguments& arguments, const Rows& rows, RequestSizes& sizes) {
-  Combine<Relayed<Rows>, RowPath::vector>(arguments, {arguments, rows, sizes}).run();
+  Combine<Relayed<Rows>, RowPath::vector>(arguments, Workspace(arguments.site), {arguments, rows, sizes}).run();
 }
 
 }  // namespace
