@@ -22,6 +22,8 @@ constexpr int kFewRowsSummingWarps = 12;
 constexpr int kFewRows = 4;
 constexpr std::uint32_t kSummingPieceBytes = 2048;
 constexpr std::uint32_t kSummingStagingBytes = 8 * kSummingPieceBytes;
+// A GPU's combine that first copies the results in needs so many times the traffic for the bulk path to pay.
+constexpr std::size_t kCopyingFactor = 3;
 // Short pieces keep all warps of a long dispatch in the same few rows.
 constexpr std::uint32_t kUnstagedPieceBytes = 1024;
 
@@ -122,15 +124,11 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
     if (blocks <= most_speakers(warp_size_)) arguments.tallied = experts_to_tally(arguments.tokens, blocks);
   }
   arguments.posts_last = device_is_shared_ && is_hopper_or_later();
-  const bool one_tile = arguments.tokens <= shape_.tile_tokens;
-  // A GPU's stores need not be waited for. So where it has SMs enough, staging gains only in the receiver's own copies,
-  // and the bulk kernel only by drawing its parts.
-  const bool needs_no_staging = !on_cpu() && !force_bulk_ && !arguments.arranges && fills_device_;
-  const bool bulk = wants_bulk(dispatch_, traffic.known_bytes, blocks) && (!needs_no_staging || one_tile);
-  const bool unstaged = bulk && needs_no_staging;
-  arguments.staging_bytes = bulk && !on_cpu() && !unstaged ? kDispatchStagingBytes : 0;
+  const Sending sending = sending_of(arguments, traffic, blocks);
+  const bool bulk = sending != Sending::vector;
+  arguments.staging_bytes = sending == Sending::bulk && !on_cpu() ? kDispatchStagingBytes : 0;
 
-  arguments.cut = cut_tokens(arguments, blocks * working_warps(traffic, blocks), unstaged);
+  arguments.cut = cut_tokens(arguments, blocks * working_warps(traffic, blocks), sending);
   const std::uint32_t local_piece =
       arguments.staging_bytes != 0 ? arguments.staging_bytes : (on_cpu() ? kCpu : kGpu).local_piece_bytes;
   arguments.local_cut = cut_rows(shape_.token_bytes, static_cast<int>(divide_up(shape_.token_bytes, local_piece)),
@@ -144,17 +142,26 @@ Launch Scheduler::schedule(DispatchArguments& arguments) const {
                        : launch_of(lean ? dispatch_.lean : dispatch_.vector, blocks, traffic, parts);
   if (!arguments.halves.send && !arranges) launch.shape.warps = std::min(launch.shape.warps, kAwaitingWarps);
   // A block plans each tile in which it has parts once more.
-  arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, one_tile, bulk);
+  arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, arguments.tokens <= shape_.tile_tokens, bulk);
   return launch;
 }
 
+// A GPU's stores need not be waited for. So where it has SMs enough, staging gains only in the receiver's own copies,
+// and the bulk kernel only by drawing its parts, which takes a batch of one tile.
+Scheduler::Sending Scheduler::sending_of(const DispatchArguments& arguments, Traffic traffic, int blocks) const {
+  if (!wants_bulk(dispatch_, traffic.known_bytes, blocks)) return Sending::vector;
+  if (on_cpu() || arguments.arranges || !fills_device_) return Sending::bulk;
+  if (arguments.tokens <= shape_.tile_tokens) return Sending::unstaged;
+  return force_bulk_ ? Sending::bulk : Sending::vector;
+}
+
 // If there are enough warps, each gets one part, and a token's side bytes and description get one each.
-Cut Scheduler::cut_tokens(const DispatchArguments& arguments, int warps, bool unstaged) const {
+Cut Scheduler::cut_tokens(const DispatchArguments& arguments, int warps, Sending sending) const {
   const int warps_for_token = warps / std::max(arguments.tokens, 1);
   const bool has_side_bytes = arguments.scales != nullptr || arguments.extra != nullptr;
   const int other_parts = has_side_bytes && warps_for_token >= 8 ? 2 : 1;
-  const int pieces =
-      unstaged ? static_cast<int>(divide_up(shape_.token_bytes, kUnstagedPieceBytes)) : warps_for_token - other_parts;
+  const int pieces = sending == Sending::unstaged ? static_cast<int>(divide_up(shape_.token_bytes, kUnstagedPieceBytes))
+                                                  : warps_for_token - other_parts;
   Cut cut{};
   if (shape_.quantize == Quantize::none) {
     cut = cut_rows(shape_.token_bytes, pieces, std::max(64, 16 * warp_size_), arguments.tokens);
@@ -193,25 +200,21 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
   const bool lone = traffic.known_bytes + traffic.possible_bytes <= kLoneBlockBytes && !arguments.halves.receive;
   int blocks = lone ? 1 : blocks_for(traffic);
   if (is_hopper_or_later() && !shape_.spans_nodes()) blocks = as_speakers(blocks, traffic, kBriefBytes);
-  // On a GPU the bulk path pays much later in the copy than in the sums.
-  const bool bulk = wants_bulk(combine_, stages && !on_cpu() ? traffic.known_bytes / 3 : traffic.known_bytes, blocks);
-  arguments.staging_bytes = bulk && !on_cpu() ? kCombineStagingBytes : 0;
+  const bool bulk = wants_bulk(combine_, traffic.known_bytes / (stages && !on_cpu() ? kCopyingFactor : 1), blocks);
+  const bool few_warps = bulk && !on_cpu() && !stages && fills_device_;
+  const std::uint32_t staging_bytes = few_warps ? kSummingStagingBytes : kCombineStagingBytes;
+  arguments.staging_bytes = bulk && !on_cpu() ? staging_bytes : 0;
   const bool packed = shape_.packed_bytes != 0;
-  arguments.cut = cut_rows(packed ? shape_.hidden : shape_.result_bytes,
-                           blocks * working_warps(traffic, blocks) / std::max(arguments.tokens, 1),
+  const int pieces = few_warps ? static_cast<int>(divide_up(shape_.result_bytes, kSummingPieceBytes))
+                               : blocks * working_warps(traffic, blocks) / std::max(arguments.tokens, 1);
+  arguments.cut = cut_rows(packed ? shape_.hidden : shape_.result_bytes, pieces,
                            std::max(packed ? 128 : 64, 16 * warp_size_), arguments.tokens);
   const std::size_t parts = arguments.halves.receive ? tokens * arguments.cut.parts : 0;
   const bool lean = may_be_lean(arguments.site) && !stages && arguments.kept_count == 0;
-  Launch launch = bulk ? bulk_launch(combine_, blocks, warps_, arguments.staging_bytes)
+  const int summing_warps = shape_.fan_out <= kFewRows ? kFewRowsSummingWarps : kSummingWarps;
+  Launch launch = bulk ? bulk_launch(combine_, blocks, few_warps ? summing_warps : warps_, arguments.staging_bytes)
                        : launch_of(lean ? combine_.lean : combine_.vector, blocks, traffic, parts);
   if (lone && !stages) launch.shape.warps = std::min(launch.shape.warps, kPostingWarps);
-  if (arguments.staging_bytes != 0 && !stages && fills_device_) {
-    arguments.staging_bytes = kSummingStagingBytes;
-    arguments.cut = cut_rows(shape_.result_bytes, static_cast<int>(divide_up(shape_.result_bytes, kSummingPieceBytes)),
-                             16 * warp_size_, arguments.tokens);
-    launch = bulk_launch(combine_, blocks, shape_.fan_out <= kFewRows ? kFewRowsSummingWarps : kSummingWarps,
-                         kSummingStagingBytes);
-  }
   arguments.deal = deal(arguments.cut, arguments.tokens, launch.shape, true, bulk);
   return launch;
 }
@@ -224,13 +227,13 @@ int Scheduler::blocks_for(Traffic traffic) const {
   return static_cast<int>(std::clamp<std::size_t>(wanted, 1, max_blocks_));
 }
 
-// Blocks that announce their own work end a GPU's kernel sooner than a few more would, and up to so much traffic for
-// each, sooner than any number.
+// More blocks than can speak must report to a last one, which costs a GPU microseconds. They are worth that only if
+// they are many more, and the speakers would have over `bytes_for_each` to move.
 int Scheduler::as_speakers(int blocks, Traffic traffic, std::size_t bytes_for_each) const {
   const int speakers = most_speakers(warp_size_);
-  const bool enough =
-      traffic.known_bytes + traffic.possible_bytes <= speakers * bytes_for_each || 4 * blocks <= 5 * speakers;
-  return enough && !on_cpu() ? std::min(blocks, speakers) : blocks;
+  const bool many_more = blocks > speakers + speakers / 4;
+  const bool heavy = traffic.known_bytes + traffic.possible_bytes > speakers * bytes_for_each;
+  return on_cpu() || (many_more && heavy) ? blocks : std::min(blocks, speakers);
 }
 
 // A kernel with very few tokens takes half an SM's registers, so that the next can start beside it.

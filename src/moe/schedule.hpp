@@ -49,6 +49,9 @@ class Scheduler {
     KernelEntry forward;
   };
 
+  /// `unstaged` is the bulk kernel with no shared memory, which then moves rows as the vector path does.
+  enum class Sending : std::uint8_t { vector, bulk, unstaged };
+
   /// About what a call reads and writes.
   struct Traffic {
     std::size_t known_bytes;
@@ -71,7 +74,8 @@ class Scheduler {
   int working_warps(Traffic traffic, int blocks) const;
   bool wants_bulk(const Kernels& kernels, std::size_t bytes, int blocks) const;
   Cut cut_rows(std::uint32_t row_size, int pieces_wanted, std::uint32_t unit, int rows) const;
-  Cut cut_tokens(const DispatchArguments& arguments, int warps, bool unstaged) const;
+  Sending sending_of(const DispatchArguments& arguments, Traffic traffic, int blocks) const;
+  Cut cut_tokens(const DispatchArguments& arguments, int warps, Sending sending) const;
   int experts_to_tally(int tokens, int blocks) const;
   Deal deal(const Cut& cut, int rows, const LaunchShape& shape, bool may_interleave, bool bulk) const;
   Launch launch_of(KernelEntry kernel, int blocks, Traffic traffic, std::size_t parts) const;

@@ -20,7 +20,7 @@ struct DispatchShared {
   };
   union {
     SendLists lists;
-    PartSums expert_sums;
+    RunningSums expert_sums;
   };
   PeerTerms peers;
   Totals totals;

@@ -74,11 +74,11 @@ WW_DEVICE void show_offsets(const Workspace& workspace, const TableHeader& table
 }
 
 /// Lives in shared memory: what `show_counts` gave for each local expert.
-using PartSums = std::uint32_t[kMaxBins];
+using RunningSums = std::uint32_t[kMaxBins];
 
 /// The block's warps share the experts out, from `first_warp` down. The answer is this thread's own.
 WW_DEVICE bool total_posted_counts(const Workspace& workspace, const TableHeader& table, bool accumulate,
-                                   Operation operation, int first_warp, PartSums& sums) {
+                                   Operation operation, int first_warp, RunningSums& sums) {
   const Warp warp;
   bool ok = true;
   WW_NO_UNROLL

@@ -28,7 +28,9 @@ WW_MOE_KERNEL(combine_weights, CombineArguments, combine_slots)
 WW_MOE_KERNEL(save_routing, SaveArguments, save_dispatch)
 WW_MOE_KERNELS(vector, RowPath::vector, false)
 WW_MOE_KERNELS(quantized, RowPath::vector, true)
-WW_MOE_KERNEL(dispatch_tokens_lean, DispatchArguments, dispatch_rows<DispatchKind{false, RowPath::vector, false, true}>)
+WW_MOE_KERNEL(
+    dispatch_tokens_lean, DispatchArguments,
+    dispatch_rows<DispatchKind{.by_expert = false, .path = RowPath::vector, .quantizes = false, .lean = true}>)
 WW_MOE_COMBINES(lean, RowPath::vector, false, true)
 
 #define WW_MOE_COMMON_ENTRIES                                                                           \

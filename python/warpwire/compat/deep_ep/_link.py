@@ -30,13 +30,13 @@ def _connect(group: Any, mpi_comm: Any, timeout: float) -> Communicator:
 
 @dataclass
 class Call:
-    """One call on the link's stream."""
+    """One call, in the order of the link's stream."""
 
     event: EventOverlap = field(default_factory=EventOverlap)
     tensors: list[Tensor] = field(default_factory=list)
 
     def shares(self, *things: object) -> None:
-        """Names the tensors that both the caller's stream and the link's touch, alone or in tuples."""
+        """Names the tensors that both the caller's stream and the link's may touch, alone or in tuples."""
         for thing in things:
             if isinstance(thing, tuple | list):
                 self.shares(*thing)
@@ -75,7 +75,7 @@ class Link:
 
     @contextmanager
     def call(self, asynchronous: bool, after: EventOverlap | EventHandle | None = None) -> Iterator[Call]:
-        """Runs the block on the link's stream, after the event or else after the caller's stream.
+        """Runs the block in the order of the link's stream, after the event or else after the caller's stream.
 
         A synchronous call stays on the caller's stream if it has no event, so that torch can reuse its tensors' memory
         as soon as they are dropped. It does so in any capture too, so that its graph is that of the native calls.
