@@ -59,6 +59,9 @@ class ExpertParallel(nn.Module):
         elif torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
             y = self._run_on_all_rows(got.tokens, chosen, shares)
         else:
+            if x.is_cuda:
+                # Over TCP the proxy needs the driver, which a waiting copy to the host would hold.
+                torch.cuda.current_stream(x.device).synchronize()
             y = self._run_on_own_rows(got.tokens, chosen, shares, got.expert_counts.tolist())
         if self.training and torch.is_grad_enabled() and not torch.compiler.is_compiling():
             # Peers need this rank in the backward pass, even if nothing here is being trained.
