@@ -72,7 +72,7 @@ benchmark() {
 step_layouts() {
   local bench=(timeout 300 "$build/bin/warpwire" bench moe --backend cuda --ranks 8 --threads --halves)
   for layout in tokens experts; do
-    "${bench[@]}" --layout $layout --tokens 1,128,4096
+    "${bench[@]}" --layout $layout --tokens 1,16,128,1024,4096
     "${bench[@]}" --layout $layout --tokens 128,4096 --quantize
   done
   "${bench[@]}" --layout experts_padded --tokens 1,128
