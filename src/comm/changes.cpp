@@ -50,7 +50,7 @@ void CommState::show_standing(const Standing& standing) {
                 .neighbour_count = 0,
                 .neighbours = {}};
   for (const int peer : active) {
-    if (peer < 32) vitals.first_active |= 1U << peer;
+    if (peer < Vitals::kFirstRanks) vitals.first_active |= 1U << peer;
     if (peer != rank() && membership_.share_node(peer, rank()))
       vitals.neighbours[vitals.neighbour_count++] = &reinterpret_cast<Vitals*>(control_->slot_of(peer))->spoilt_by;
   }

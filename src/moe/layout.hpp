@@ -24,7 +24,7 @@ inline constexpr int kMaxTileTokens = 8192;
 inline constexpr int kMaxTallied = 512;
 
 /// The lean kernels are for at most so many ranks, and keep no counters.
-inline constexpr int kMaxLeanRanks = 32;
+inline constexpr int kMaxLeanRanks = Vitals::kFirstRanks;
 
 /// Divides by multiplying, which a GPU does many times sooner. The dividend times the divisor must be below 2^31.
 struct Divisor {

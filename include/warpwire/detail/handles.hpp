@@ -90,12 +90,14 @@ struct alignas(8) Seat {
 
 /// Starts a control window, so that a kernel can afford to look at it.
 struct Vitals {
+  static constexpr int kFirstRanks = 32;
+
   std::uint64_t failed;
   /// 1 more than a rank of this node that has failed. It may have stopped keeping what this rank reads of its memory.
   std::uint64_t spoilt_by;
   // The host changes the rest, between kernels.
   std::int32_t inactive_ranks;
-  std::uint32_t first_active;  ///< A bit for each active rank among the first 32.
+  std::uint32_t first_active;  ///< A bit for each active rank below kFirstRanks.
   std::uint32_t generation;    ///< Grows with each recovery and exclusion.
   std::int32_t rank;
   std::int32_t neighbour_count;

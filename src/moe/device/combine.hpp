@@ -28,8 +28,8 @@ WW_DEVICE bool is_same_combine(const DeviceComm& comm, Operation operation, int 
 ///   kSpans       whether the exchange spans nodes. If so it also has:
 ///   request(tag)          tells the partners what this rank wants summed
 ///   await_requests(tag)   waits for the same from the clients
-/// With kLean it is only for calls that stage nothing and keep no input, and lacks the code for those.
-template <class Kind, RowPath kPath, bool kLean = false>
+/// With a lean workspace it is only for calls that stage nothing and keep no input, and lacks the code for those.
+template <class Kind, RowPath kPath>
 class Combine {
  public:
   WW_DEVICE Combine(const CombineArguments& arguments, const Workspace& workspace, Kind kind)
@@ -95,14 +95,14 @@ class Combine {
   }
 
   WW_DEVICE bool send() {
-    const bool stages = !kLean && kind_.stages();
+    const bool stages = !workspace_.is_lean() && kind_.stages();
     if (!stages && block_.index() == 0) {
       workspace_.for_each_local<kSpans>([&](int peer) {
         Workspace::post_credit(workspace_.at<Mailbox>(peer, workspace_.control.results_ready, workspace_.comm.rank()),
                                epoch_, tag());
       });
     }
-    if (kLean || (!stages && arguments_.kept_count == 0)) return true;
+    if (workspace_.is_lean() || (!stages && arguments_.kept_count == 0)) return true;
 
     // The kept inputs lie apart from this exchange's results, but perhaps not from another's.
     const bool free = (!stages && is_laid_out(workspace_)) || await_readers();

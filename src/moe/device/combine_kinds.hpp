@@ -237,7 +237,7 @@ WW_DEVICE void combine_rows(const CombineArguments& arguments) {
     let_next_kernel_start();
   await_previous_kernel();
   if (arguments.halves.receive) sums.look_ahead();
-  Combine<RowSums<T, kPath, kPacked>, kPath, kLean>(arguments, workspace, sums).run();
+  Combine<RowSums<T, kPath, kPacked>, kPath>(arguments, workspace, sums).run();
 }
 
 WW_DEVICE void combine_slots(const CombineArguments& arguments) {

@@ -54,6 +54,8 @@ class Workspace {
         whole_(!lean && comm.all_active()),
         active_(lean ? where.comm.vitals->first_active : 0) {}
 
+  WW_DEVICE bool is_lean() const { return lean_; }
+
   /// Nothing is sent to a rank that is lost or excluded, or awaited from it.
   WW_DEVICE bool takes_part(int rank) const {
     return lean_ ? (active_ >> rank & 1) != 0 : whole_ || comm.is_active(rank);
