@@ -26,6 +26,13 @@ def torch_dtype(name: str) -> torch.dtype:
     return dtype
 
 
+def to_host(tensor: torch.Tensor) -> torch.Tensor:
+    """Waits first: a copy that waited for a kernel would hold up the driver, which the proxy needs over TCP."""
+    if tensor.is_cuda:
+        torch.cuda.current_stream(tensor.device).synchronize()
+    return tensor.cpu()
+
+
 def _strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -3,7 +3,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from warpwire._arrays.torch import torch_dtype
+from warpwire._arrays.torch import to_host, torch_dtype
 from warpwire._errors import InvalidArgument
 from warpwire._moe import MoeExchange
 from warpwire.torch._functions import combine, dispatch
@@ -59,10 +59,7 @@ class ExpertParallel(nn.Module):
         elif torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
             y = self._run_on_all_rows(got.tokens, chosen, shares)
         else:
-            if x.is_cuda:
-                # Over TCP the proxy needs the driver, which a waiting copy to the host would hold.
-                torch.cuda.current_stream(x.device).synchronize()
-            y = self._run_on_own_rows(got.tokens, chosen, shares, got.expert_counts.tolist())
+            y = self._run_on_own_rows(got.tokens, chosen, shares, to_host(got.expert_counts).tolist())
         if self.training and torch.is_grad_enabled() and not torch.compiler.is_compiling():
             # Peers need this rank in the backward pass, even if nothing here is being trained.
             y.requires_grad_()

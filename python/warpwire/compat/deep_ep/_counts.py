@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from warpwire import InvalidArgument, Unsupported
+from warpwire._arrays.torch import to_host
 from warpwire.compat.deep_ep._link import Link
 from warpwire.compat.deep_ep._workspace import Room
 
@@ -55,10 +56,9 @@ def take_census(link: Link, tokens: int, per_rank: Tensor, per_expert: Tensor, a
             f"{list(per_rank.shape)}, must be [{link.size}]."
         )
     mine = torch.cat([per_rank.new_full((1,), tokens), per_rank, per_expert]).int()
-    everyone = link.comm.all_gather(mine[None])
-    # A copy to the host that waited for the kernel would hold up the driver, which the proxy needs over TCP.
-    link.comm.synchronize(torch.cuda.current_stream(link.device) if everyone.is_cuda else None)
-    batches, sent, experts = everyone.cpu().split([1, link.size, len(per_expert)], dim=1)
+    everyone = to_host(link.comm.all_gather(mine[None]))
+    link.comm.check()
+    batches, sent, experts = everyone.split([1, link.size, len(per_expert)], dim=1)
     received = sent.sum(0)
     groups = ((experts.sum(0) + alignment - 1) // alignment * alignment).view(link.size, -1)
     rows = groups.sum(1) if expand else received

@@ -1,7 +1,7 @@
 """What a buffer's calls share: the communicator, and the stream that orders them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,14 @@ def _connect(group: Any, mpi_comm: Any, timeout: float) -> Communicator:
         mpi_comm.Barrier()
         return Communicator.from_mpi(mpi_comm, **options)
     raise InvalidArgument("A buffer needs a torch process group as group, or an mpi4py communicator as comm.")
+
+
+@contextmanager
+def _on_stream(stream: torch.cuda.Stream, start: EventHandle | None) -> Iterator[None]:
+    with torch.cuda.stream(stream):
+        if start is not None:
+            start.current_stream_wait()
+        yield
 
 
 @dataclass
@@ -80,52 +88,52 @@ class Link:
         A synchronous call stays on the caller's stream if it has no event, so that torch can reuse its tensors' memory
         as soon as they are dropped. It does so in any capture too, so that its graph is that of the native calls.
         """
-        call = Call()
-        if self.stream is None:
+        call, start = Call(), after.event if isinstance(after, EventOverlap) else after
+        order = self._order_in_capture if self.capturing() else self._order_eagerly
+        with nullcontext() if self.stream is None else order(self.stream, call, asynchronous, start):
             yield call
             call.event.event = EventHandle() if asynchronous else None
-            return
-        start = after.event if isinstance(after, EventOverlap) else after
-        caller, capturing = torch.cuda.current_stream(self.device), self.capturing()
-        if not (asynchronous or capturing) and start is None:
-            with self._in_line(caller):
-                yield call
-            for tensor in call.tensors:
-                tensor.record_stream(caller)
-            return
-        stream = caller if capturing and not asynchronous else self.stream
-        # In a capture this wait also keeps the allocator from handing out what the caller's stream still reads.
-        if stream != caller and (start is None or capturing):
-            stream.wait_stream(caller)
-        if capturing:
-            # Two calls must not run at once, as each may take all SMs.
-            latest, self._latest = self._latest, stream
-            if latest is not None and latest not in (stream, caller) and is_capturing(latest):
-                stream.wait_stream(latest)
-        with torch.cuda.stream(stream):
-            if start is not None:
-                start.current_stream_wait()
-            yield call
-            call.event.event = EventHandle() if asynchronous else None
-        if stream != caller and not asynchronous:
-            caller.wait_stream(stream)
-        if capturing:
-            # record_stream would keep them from being reused until the capture ends.
-            call.event.extra_tensors = call.tensors if asynchronous else None
-            return
-        for tensor in call.tensors:
-            tensor.record_stream(caller)
-            tensor.record_stream(self.stream)
 
     @contextmanager
-    def _in_line(self, caller: torch.cuda.Stream) -> Iterator[None]:
-        """Orders what the block queues on the caller's stream as if it were on the link's."""
-        assert self.stream is not None
-        caller.wait_stream(self.stream)
-        try:
+    def _order_eagerly(
+        self, own: torch.cuda.Stream, call: Call, asynchronous: bool, start: EventHandle | None
+    ) -> Iterator[None]:
+        caller = torch.cuda.current_stream(self.device)
+        if asynchronous or start is not None:
+            if start is None:
+                own.wait_stream(caller)
+            with _on_stream(own, start):
+                yield
+            if not asynchronous:
+                caller.wait_stream(own)
+            for tensor in call.tensors:
+                tensor.record_stream(own)
+        else:
+            caller.wait_stream(own)
+            try:
+                yield
+            finally:
+                own.wait_stream(caller)
+        for tensor in call.tensors:
+            tensor.record_stream(caller)
+
+    @contextmanager
+    def _order_in_capture(
+        self, own: torch.cuda.Stream, call: Call, asynchronous: bool, start: EventHandle | None
+    ) -> Iterator[None]:
+        caller = torch.cuda.current_stream(self.device)
+        stream = own if asynchronous else caller
+        # Even with an event, so that the allocator cannot hand out what the caller's stream still reads.
+        if stream != caller:
+            stream.wait_stream(caller)
+        # Two calls must not run at once, as each may take all SMs.
+        latest, self._latest = self._latest, stream
+        if latest is not None and latest not in (stream, caller) and is_capturing(latest):
+            stream.wait_stream(latest)
+        with _on_stream(stream, start):
             yield
-        finally:
-            self.stream.wait_stream(caller)
+        # record_stream would keep them from being reused until the capture ends.
+        call.event.extra_tensors = call.tensors if asynchronous else None
 
     def close(self) -> None:
         """Peers may still need this rank for their last call."""
