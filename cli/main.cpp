@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.hpp"
+#include "moe/layout.hpp"
 #include "warpwire/detail/handles.hpp"
 
 namespace warpwire::cli {
@@ -105,7 +106,9 @@ void describe(CLI::App& app, BenchMoeCommand& command) {
   add_optional(app, "--experts", request.experts, "Overrides the model's");
   add_optional(app, "--top-k", request.top_k, "Overrides the model's");
   add_optional(app, "--hidden", request.hidden, "Overrides the model's");
-  app.add_option("--tokens", request.tokens, "Tokens for each rank, such as 1,128,4096")->delimiter(',');
+  app.add_option("--tokens", request.tokens, "Tokens for each rank, such as 1,128,4096")
+      ->delimiter(',')
+      ->check(CLI::Range(1, detail::moe::kMaxTokens));
   app.add_option("--dtype", request.dtype, "Of dispatch; fp8 and fp4 carry scales. Combine is bf16")
       ->check(CLI::IsMember(bench::dtype_names()))
       ->capture_default_str();

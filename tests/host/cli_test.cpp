@@ -200,7 +200,7 @@ TEST(CommandLine, AWrongCallEndsWithTwoAndSaysWhatIsWrong) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> calls{
       {{}, "subcommand"},
       {{"bench", "moe", "--model", "gpt-9"}, "gpt-9"},
-      {{"bench", "moe", "--tokens", "4,0"}, "tokens=0"},
+      {{"bench", "moe", "--tokens", "4,0"}, "--tokens: Value 0"},
       {{"bench", "moe", "--ranks", "73"}, "ranks=73"},
       {{"bench", "moe", "--quantize", "--dtype", "bf16"}, "--quantize"},
       {{"bench", "moe", "--top-k", "33"}, "top_k=33"},
