@@ -176,6 +176,7 @@ elseif(NOT WARPWIRE_SANITIZE)
     endforeach()
   endif()
   add_suite(fiber32 fiber32 -${not_on_fibers} auto --shuffled)
+  add_suite(fiber32_bulk fiber32 MoeShapes.*Side*:MoeShapes.EveryTopK*:MoeShapes.AnyBound*:MoePlacement.* bulk --shuffled)
   add_suite(fiber64 fiber64 -${not_on_fibers}:MoeNodes.SendersWait* auto --shuffled)
   add_suite(fiber32_nodes fiber32 ${across_nodes} auto --nodes-in-turn=3 --shuffled)
   add_test(NAME installed_package

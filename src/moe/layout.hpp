@@ -20,15 +20,20 @@ inline constexpr int kMaxChunks = 12;
 /// Tokens are planned a tile at a time, in a bitmap of so many words, so that any batch fits in shared memory.
 inline constexpr int kPlanWords = 2560;
 inline constexpr int kMaxTileTokens = 8192;
-/// In layout "tokens", a block's plan may have bins for so many experts beside those for the ranks.
+/// The tokens that share a word of the bitmap are a bundle.
+inline constexpr int kBundleTokens = 32;
+/// A bundle's side bytes can be gathered if their address and size are multiples of this.
+inline constexpr int kGatheredUnitBytes = 16;
+/// In layout "tokens", a block's plan may have bins for so many experts beside those for the ranks, and more words.
 inline constexpr int kMaxTallied = 512;
+inline constexpr int kTallyingPlanWords = 3072;
 
 /// The lean kernels are for at most so many ranks, and keep no counters.
 inline constexpr int kMaxLeanRanks = Vitals::kFirstRanks;
 
 /// Divides by multiplying, which a GPU does many times sooner. The dividend times the divisor must be below 2^31.
 struct Divisor {
-  static constexpr Divisor of(int divisor) { return {((1U << 31) + divisor - 1) / divisor}; }
+  WW_HOST_DEVICE static constexpr Divisor of(int divisor) { return {((1U << 31) + divisor - 1) / divisor}; }
   WW_HOST_DEVICE constexpr int into(int dividend) const {
     return static_cast<int>(std::uint64_t{inverse} * static_cast<std::uint32_t>(dividend) >> 31);
   }

@@ -16,7 +16,7 @@ constexpr std::uint32_t kDispatchStagingBytes = 4096;
 constexpr std::uint32_t kCombineStagingBytes = 8192;
 constexpr std::size_t kMostSharedBytes = kRoomyNvidiaThreads / 32 * kCombineStagingBytes + (16 << 10);
 // Where most SMs take part and it only sums, a few warps with long copies make the best use of the memory. It takes
-// more of them if a token has few rows.
+// more of them if a token has few rows. Rows of one piece gain next to nothing by it, and lose under uneven routing.
 constexpr int kSummingWarps = 8;
 constexpr int kFewRowsSummingWarps = 12;
 constexpr int kFewRows = 4;
@@ -26,6 +26,8 @@ constexpr std::uint32_t kSummingStagingBytes = 8 * kSummingPieceBytes;
 constexpr std::size_t kCopyingFactor = 3;
 // Short pieces keep all warps of a long dispatch in the same few rows.
 constexpr std::uint32_t kUnstagedPieceBytes = 1024;
+// Side bytes are read once for each rank when they are gathered, which pays only while they fill few lines.
+constexpr std::uint32_t kMostGatheredBytes = 512;
 
 // The two halves that move no rows run at once, on one SM.
 constexpr int kAwaitingWarps = 12;
@@ -58,6 +60,11 @@ constexpr Thresholds kGpu{
     .bytes_per_block = 16 << 10, .bulk_bytes = 4'000'000, .max_piece_size = 4096, .local_piece_bytes = 2560};
 
 bool may_be_lean(const Site& site) { return site.shape.ranks <= kMaxLeanRanks && site.table.counters == nullptr; }
+
+bool can_gather(const std::byte* rows, std::uint32_t row_bytes) {
+  return (reinterpret_cast<std::uintptr_t>(rows) | row_bytes) % kGatheredUnitBytes == 0 &&
+         row_bytes <= kMostGatheredBytes;
+}
 
 }  // namespace
 
@@ -155,11 +162,15 @@ Scheduler::Sending Scheduler::sending_of(const DispatchArguments& arguments, Tra
   return force_bulk_ ? Sending::bulk : Sending::vector;
 }
 
-// If there are enough warps, each gets one part, and a token's side bytes and description get one each.
+// If there are enough warps, each gets one part, and a token's side bytes and description get one each. A bulk
+// kernel that gathers the side bytes for whole bundles needs neither.
 Cut Scheduler::cut_tokens(const DispatchArguments& arguments, int warps, Sending sending) const {
   const int warps_for_token = warps / std::max(arguments.tokens, 1);
   const bool has_side_bytes = arguments.scales != nullptr || arguments.extra != nullptr;
-  const int other_parts = has_side_bytes && warps_for_token >= 8 ? 2 : 1;
+  const bool gathers = sending != Sending::vector && !shape_.by_expert() &&
+                       can_gather(arguments.scales, shape_.scale_bytes) &&
+                       can_gather(arguments.extra, shape_.extra_bytes);
+  const int other_parts = gathers ? 0 : (has_side_bytes && warps_for_token >= 8 ? 2 : 1);
   const int pieces = sending == Sending::unstaged ? static_cast<int>(divide_up(shape_.token_bytes, kUnstagedPieceBytes))
                                                   : warps_for_token - other_parts;
   Cut cut{};
@@ -179,8 +190,8 @@ Cut Scheduler::cut_tokens(const DispatchArguments& arguments, int warps, Sending
 // For each block, or 0 if their bins would not fit in one tile.
 int Scheduler::experts_to_tally(int tokens, int blocks) const {
   const int each = divide_up(shape_.experts, blocks);
-  const bool fits =
-      each <= kMaxTallied && tokens <= shape_.tile_tokens && divide_up(tokens, 32) * (shape_.bins + each) <= kPlanWords;
+  const bool fits = each <= kMaxTallied && tokens <= shape_.tile_tokens &&
+                    divide_up(tokens, kBundleTokens) * (shape_.bins + each) <= kTallyingPlanWords;
   return fits ? each : 0;
 }
 
@@ -201,7 +212,7 @@ Launch Scheduler::schedule(CombineArguments& arguments, bool stages) const {
   int blocks = lone ? 1 : blocks_for(traffic);
   if (is_hopper_or_later() && !shape_.spans_nodes()) blocks = as_speakers(blocks, traffic, kBriefBytes);
   const bool bulk = wants_bulk(combine_, traffic.known_bytes / (stages && !on_cpu() ? kCopyingFactor : 1), blocks);
-  const bool few_warps = bulk && !on_cpu() && !stages && fills_device_;
+  const bool few_warps = bulk && !on_cpu() && !stages && fills_device_ && shape_.result_bytes > kGpu.max_piece_size;
   const std::uint32_t staging_bytes = few_warps ? kSummingStagingBytes : kCombineStagingBytes;
   arguments.staging_bytes = bulk && !on_cpu() ? staging_bytes : 0;
   const bool packed = shape_.packed_bytes != 0;

@@ -147,7 +147,7 @@ Shape shape_of(std::span<const int> node_sizes, const MoeOptions& options) {
   shape.spread = spread_of(node_sizes);
   shape.bins = shape.by_expert() ? shape.experts : shape.spread.largest_node;
   shape.fan_out = shape.by_expert() || shape.spans_nodes() ? shape.top_k : std::min(shape.top_k, ranks);
-  shape.tile_tokens = std::min(kMaxTileTokens, kPlanWords / shape.bins * 32);
+  shape.tile_tokens = std::min(kMaxTileTokens, kPlanWords / shape.bins * kBundleTokens);
   shape.top_k_divisor = Divisor::of(shape.top_k);
   shape.ranks_divisor = Divisor::of(ranks);
   shape.alignment = options.alignment;

@@ -5,6 +5,10 @@
 #define WW_TARGET_ROWS_HEADER "warpwire/device/target/vector_rows.hpp"
 #define WW_TARGET_QUANTIZE_HEADER "warpwire/device/target/lane_quantize.hpp"
 #define WW_HAS_SDMA 1
+#if WW_FIBER_LANES == 32
+// The rows still go the vector way. It is for the rest of the bulk kernels.
+#define WW_HAS_BULK_ROWS 1
+#endif
 
 #include "fiber/scheduler.hpp"
 #include "warpwire/device/target/host.hpp"

@@ -71,6 +71,27 @@ TEST(MoeShapes, BatchesOfSeveralTilesKeepTheirOrder) {
   }
 }
 
+// The bulk path gathers them for 32 tokens at a time, if they are few, and whole units at aligned addresses.
+TEST(MoeShapes, SideBytesFollowTheirRowsInBatchesOfAnyLength) {
+  struct Sides {
+    int scale_bytes;
+    int extra_bytes;
+    std::size_t skew;
+  };
+  const int longest = under_test().is_fiber() ? 100 : 8300;
+  for (const Sides sides : {Sides{224, 0, 0}, {16, 512, 0}, {0, 48, 0}, {16, 528, 0}, {32, 4, 0}, {32, 16, 4}}) {
+    check_rounds({.num_experts = 9,
+                  .top_k = 3,
+                  .hidden = 8,
+                  .max_tokens = longest,
+                  .scale_bytes = sides.scale_bytes,
+                  .extra_bytes = sides.extra_bytes,
+                  .local_ids = sides.extra_bytes == 0,
+                  .blocks = 3},
+                 {{31, 32, 33}, {97, 0, longest}}, {.skew = sides.skew});
+  }
+}
+
 TEST(MoeShapes, TheStandardShapeIsExact) {
   const int tokens = under_test().scaled(128);
   check_rounds({.num_experts = 256,

@@ -40,6 +40,7 @@ class RetargetedBackend : public detail::CpuBackend {
     device.warp_size = warp_size;
     device.max_warps = warp_size == 1 ? 1 : 2;
     device.compute_units = 21;
+    if (warp_size == 32) device.max_dynamic_shared = 256 << 10;  // Or the exchange would leave its bulk kernels out.
     if (warp_size == 64) device.fp8 = Dtype::fp8_e4m3fnuz;
     return device;
   }

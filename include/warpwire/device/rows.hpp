@@ -54,6 +54,14 @@ class RowMover {
   target::Rows<kPath> rows_;
 };
 
+/// A plain store to device memory, with the hint `Reuse::unlikely`. Among rows with that hint, a few values without it
+/// crowd the cache and slow all the stores.
+template <class T>
+  requires(sizeof(T) == alignof(T) && sizeof(T) >= 4 && sizeof(T) <= 16)
+WW_DEVICE void store_streaming(T* place, T value) {
+  target::store_streaming(place, value);
+}
+
 // The conversions that a sum uses, for single elements. Narrowing rounds to the nearest, ties to even.
 using target::bits_of;
 using target::float_from_bits;

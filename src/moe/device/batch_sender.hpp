@@ -1,7 +1,6 @@
 #pragma once
 
-#include "moe/device/descriptions.hpp"
-#include "moe/device/expert_groups.hpp"
+#include "moe/device/bundle_describer.hpp"
 #include "moe/device/token_sender.hpp"
 #include "moe/device/turns.hpp"
 
@@ -14,12 +13,14 @@ class BatchSender {
  public:
   static constexpr bool kByExpert = kKind.by_expert;
   static constexpr RowPath kPath = kKind.path;
+  static constexpr bool kBundles = !kByExpert && kPath == RowPath::bulk;
 
   WW_DEVICE BatchSender(const DispatchArguments& arguments, const Workspace& workspace, Planner<kKind>& planner,
                         SendLists& lists, RowMover<kPath>& mover)
       : arguments_(arguments),
         workspace_(workspace),
         planner_(planner),
+        lists_(lists),
         mover_(mover),
         sender_(arguments, workspace, lists, mover),
         turns_(arguments.cut, arguments.deal, arguments.tokens) {}
@@ -36,6 +37,10 @@ class BatchSender {
     int tile_end = 0;
     do {
       tile_end = planner_.visit_next(tile_end);
+      if constexpr (kBundles) {
+        BundleDescriber(arguments_, workspace_, table.even, peers, lists_.members[Warp{}.index()])
+            .describe_tile(planner_, totals);
+      }
       WW_NO_UNROLL
       for (; turns_.has_one() && turns_.row() < tile_end; turns_.next(workspace_)) {
         if (route_count_ < 0) route_count_ = planner_.routes_of(turns_.row(), sender_.routes());
@@ -56,7 +61,7 @@ class BatchSender {
     Warp{}.sync();
   }
 
-  /// After the pieces of its row, a token has one or two parts for its side bytes and its description.
+  /// After the pieces of its row, a token has up to two parts for its side bytes and its description.
   WW_DEVICE void send_bytes(int part) {
     if (part == arguments_.cut.pieces) sender_.copy_side_bytes();
     if (part >= arguments_.cut.pieces) return;
@@ -70,16 +75,20 @@ class BatchSender {
   WW_DEVICE void describe(const TableHeader& table, const PeerTerms& peers) const {
     if constexpr (kByExpert) {
       describe_to_experts(arguments_, planner_.plan(), turns_.row(), sender_.routes());
+    } else if constexpr (kBundles) {
+      keep_routes(workspace_, RoutingOffsets(workspace_.shape, arguments_.tokens), turns_.row(), sender_.routes(),
+                  route_count_, [](Route) {});
     } else {
       describe_to_ranks(arguments_, workspace_, table.even, peers, turns_.row(), sender_.routes(), route_count_);
-      if (!kKind.lean && arguments_.tallied == 0) tally_experts(arguments_, turns_.row());
     }
+    if (!kByExpert && !kKind.lean && arguments_.tallied == 0) tally_experts(arguments_, turns_.row());
     sender_.count_rows();
   }
 
   const DispatchArguments& arguments_;
   const Workspace workspace_;
   Planner<kKind>& planner_;
+  SendLists& lists_;
   RowMover<kPath>& mover_;
   TokenSender<kByExpert, kPath> sender_;
   Turns<kPath == RowPath::bulk> turns_;

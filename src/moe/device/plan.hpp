@@ -52,15 +52,22 @@ WW_DEVICE int rank_of(const Workspace& workspace, Divisor even, int expert) {
 template <bool kByExpert>
 struct Plan {
   static constexpr int kBins = kByExpert ? kMaxBins : kMaxLocalRanks + kMaxTallied;
+  static constexpr int kWords = kByExpert ? kPlanWords : kTallyingPlanWords;
 
-  std::uint32_t marks[kPlanWords];   ///< [word][bin]: a bit for each token of the tile.
-  std::uint16_t before[kPlanWords];  ///< Likewise: the marks in the tile's earlier words.
-  std::uint32_t first_row[kBins];    ///< Of the tile's tokens.
+  std::uint32_t marks[kWords];     ///< [word][bin]: a bit for each token of the tile.
+  std::uint16_t before[kWords];    ///< Likewise: the marks in the tile's earlier words.
+  std::uint32_t first_row[kBins];  ///< Of the tile's tokens.
   union {
     std::uint32_t rows[kBins];  ///< This rank's, until they have been posted.
     std::uint32_t gap[kBins];   ///< After that: the rows not in use before the bin, on its rank.
   };
   std::uint8_t rank[kByExpert ? kBins : 1];
+};
+
+/// Where a bundle's tokens go in one bin.
+struct BundleRows {
+  std::uint32_t marks;  ///< A bit for each that goes there.
+  std::uint32_t first;  ///< The row of the first of them.
 };
 
 /// In layout "tokens", the block's tallied experts have bins after those of the ranks.
@@ -103,7 +110,7 @@ class Planner {
     block.sync();
     if (last_end != 0) {
       for_each_bin([&](int bin) {
-        const int last = (shape().tile_tokens / 32 - 1) * bins() + bin;
+        const int last = (shape().tile_tokens / kBundleTokens - 1) * bins() + bin;
         plan_.first_row[bin] += plan_.before[last] + popcount(plan_.marks[last]);
       });
     }
@@ -127,6 +134,15 @@ class Planner {
     return count;
   }
 
+  /// Those of the tile.
+  WW_DEVICE Span bundles() const {
+    return {tile_start_ / kBundleTokens, (tile_start_ + tile_size() + kBundleTokens - 1) / kBundleTokens};
+  }
+
+  WW_DEVICE BundleRows rows_of(int bundle, int bin) const {
+    return rows_at((bundle - bundles().begin) * bins() + bin, bin);
+  }
+
  private:
   /// The bulk kernels are for long batches, in which more loads at once pay for their code.
   static constexpr bool kLong = kKind.path == RowPath::bulk;
@@ -136,7 +152,7 @@ class Planner {
   WW_DEVICE Span own_tokens() const { return rows_of_block(arguments_.cut, arguments_.deal, arguments_.tokens); }
   WW_DEVICE int bins() const { return shape().bins + (kByExpert ? 0 : arguments_.tallied); }
   WW_DEVICE int tile_size() const { return lesser(shape().tile_tokens, arguments_.tokens - tile_start_); }
-  WW_DEVICE int tile_words() const { return (tile_size() + 31) / 32 * bins(); }
+  WW_DEVICE int tile_words() const { return (tile_size() + kBundleTokens - 1) / kBundleTokens * bins(); }
 
   /// A bin always falls to the same thread, so its entries need no sync between such loops.
   template <class Body>
@@ -144,14 +160,17 @@ class Planner {
     for_each(Block{}, bins(), body);
   }
 
+  WW_DEVICE BundleRows rows_at(int word, int bin) const {
+    return {plan_.marks[word], plan_.first_row[bin] + plan_.before[word]};
+  }
+
   /// -1 if the token does not go there.
   WW_DEVICE int row_in(int bin, int token) const {
     const auto place = static_cast<unsigned>(token - tile_start_);
-    const int word = static_cast<int>(place / 32) * bins() + bin;
-    const std::uint32_t bit = 1U << place % 32;
-    const std::uint32_t marks = plan_.marks[word];
-    const auto row = static_cast<int>(plan_.first_row[bin] + plan_.before[word] + popcount(marks & (bit - 1)));
-    return (marks & bit) != 0 ? row : -1;
+    const std::uint32_t bit = 1U << place % kBundleTokens;
+    const BundleRows rows = rows_at(static_cast<int>(place / kBundleTokens) * bins() + bin, bin);
+    const auto row = static_cast<int>(rows.first + popcount(rows.marks & (bit - 1)));
+    return (rows.marks & bit) != 0 ? row : -1;
   }
 
   WW_DEVICE int route_ranks(int token, Route* routes) const {
@@ -264,8 +283,8 @@ class Planner {
 
   /// A token with several slots in one bin sets the same bit again, and so counts once.
   WW_DEVICE void mark(unsigned token, int expert, Divisor even) {
-    std::uint32_t* words = plan_.marks + token / 32 * bins();
-    const std::uint32_t bit = 1U << token % 32;
+    std::uint32_t* words = plan_.marks + token / kBundleTokens * bins();
+    const std::uint32_t bit = 1U << token % kBundleTokens;
     shared_or(words + (kByExpert ? expert : rank_of(workspace_, even, expert)), bit);
     const auto among_tallied = static_cast<unsigned>(expert - Block{}.index() * arguments_.tallied);
     if (!kByExpert && among_tallied < static_cast<unsigned>(arguments_.tallied))

@@ -11,7 +11,10 @@ inline namespace WW_TARGET {
 struct SendLists {
   Route routes[kMaxWarps][kMaxRowFanOut];
   std::byte* places[kMaxWarps][kMaxRowFanOut];
-  std::uint8_t leads[kMaxWarps][kMaxRowFanOut];  ///< The routes that rows take.
+  union {
+    std::uint8_t leads[kMaxWarps][kMaxRowFanOut];    ///< In the expert layouts: the routes that rows take.
+    std::uint8_t members[kMaxWarps][kBundleTokens];  ///< In layout "tokens": those of a bundle that go to one rank.
+  };
 };
 
 /// One warp's means of sending a token's bytes, once to each rank, along routes that somebody else has worked out.

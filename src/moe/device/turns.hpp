@@ -12,6 +12,15 @@ WW_DEVICE Span rows_of_block(const Cut& cut, const Deal& deal, int rows) {
   return start < end ? Span{start / cut.parts, (end - 1) / cut.parts + 1} : Span{0, 0};
 }
 
+/// Each bundle falls to one block. Unless parts are drawn, that is the block which has its first part.
+WW_DEVICE Span bundles_of_block(const Cut& cut, const Deal& deal, int tokens) {
+  if (deal.drawn) return Span::share_of((tokens + kBundleTokens - 1) / kBundleTokens);
+  const int parts = kBundleTokens * cut.parts;
+  const int start = Block{}.index() * deal.spacing;
+  const int end = start + lesser(deal.reach, tokens * cut.parts - start);
+  return {(start + parts - 1) / parts, (end + parts - 1) / parts};
+}
+
 /// The parts of rows that fall to this warp, in order. Over a long batch, warps with fixed shares drift apart, which
 /// slows the memory, and end at different times. So there each draws its next part from a counter of the rank's.
 template <bool kMayDraw>

@@ -174,6 +174,13 @@ WW_DEVICE void store16(std::byte* to, Bytes16 bytes) {
   kReuse == Reuse::likely ? __stcg(place, value) : __stcs(place, value);
 }
 
+template <class T>
+WW_DEVICE void store_streaming(T* place, T value) {
+  std::conditional_t<sizeof(T) == 4, unsigned, std::conditional_t<sizeof(T) == 8, uint2, uint4>> words;
+  __builtin_memcpy(&words, &value, sizeof value);
+  __stcs(reinterpret_cast<decltype(words)*>(place), words);
+}
+
 WW_DEVICE std::uint32_t load_constant(const std::uint32_t* word) { return __ldg(word); }
 
 WW_DEVICE void prefetch(const std::byte* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }

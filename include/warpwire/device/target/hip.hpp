@@ -227,6 +227,12 @@ WW_DEVICE void store16(std::byte* to, Bytes16 bytes) {
   kReuse == Reuse::likely ? void(*place = value) : __builtin_nontemporal_store(value, place);
 }
 
+template <class T>
+WW_DEVICE void store_streaming(T* place, T value) {
+  using Words = Vector<std::uint32_t, sizeof(T) / 4>;
+  __builtin_nontemporal_store(__builtin_bit_cast(Words, value), in_global(reinterpret_cast<Words*>(place)));
+}
+
 WW_DEVICE std::uint32_t load_constant(const std::uint32_t* word) { return *in_global(word); }
 
 WW_DEVICE void prefetch(const std::byte* /*line*/) {}

@@ -144,6 +144,11 @@ void store16(std::byte* to, Bytes16 value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+template <class T>
+void store_streaming(T* place, T value) {
+  std::memcpy(place, &value, sizeof value);
+}
+
 /// Of a word that nothing writes while the kernel runs.
 inline std::uint32_t load_constant(const std::uint32_t* word) { return *word; }
 
