@@ -17,7 +17,7 @@ WW_KERNEL void pass_on(ww::DeviceComm comm, ww::DeviceWindow window, ww::Path pa
   const auto channel = comm.channel((comm.rank() + 1) % comm.size(), path);
   if (!channel.put(block, window.slice(bytes, bytes), window.slice(0, bytes), ww::Signal{kSlot})) return;
   if (!comm.wait_signal(block, (comm.rank() + comm.size() - 1) % comm.size(), ww::Signal{kSlot}, round)) return;
-  ww::for_each(block, count, [&](int i) { out[i] = factor * window.local<T>(bytes)[i]; });
+  ww::for_each(block, count, [&](int i) { ww::store_streaming<T>(out + i, factor * window.local<T>(bytes)[i]); });
   if (!channel.flush(block) || !comm.barrier(block) || ww::Warp{}.index() != 0) return;
   auto* codes = reinterpret_cast<std::byte*>(out + count);
   const auto values = static_cast<std::uint32_t>(count);

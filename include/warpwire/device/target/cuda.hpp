@@ -177,7 +177,7 @@ WW_DEVICE void store16(std::byte* to, Bytes16 bytes) {
 template <class T>
 WW_DEVICE void store_streaming(T* place, T value) {
   std::conditional_t<sizeof(T) == 4, unsigned, std::conditional_t<sizeof(T) == 8, uint2, uint4>> words;
-  __builtin_memcpy(&words, &value, sizeof value);
+  memcpy(&words, &value, sizeof value);
   __stcs(reinterpret_cast<decltype(words)*>(place), words);
 }
 
