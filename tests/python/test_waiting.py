@@ -53,6 +53,19 @@ def wait_for_error(comm):
         time.sleep(0.01)
 
 
+def interrupt_rank_0(comm, call):
+    if comm.rank == 1:
+        with raises(ww.PeerError, "Rank 0 was interrupted") as caught:
+            wait_for_error(comm)
+        assert caught[0].ranks == [0]
+        return
+    with raises(KeyboardInterrupt), ctrl_c():
+        call()
+        comm.synchronize()
+    with raises(ww.Error, "interrupted"):
+        comm.check()
+
+
 def interrupt(comm, call):
     moe = ww.MoeExchange(comm, **SHAPE)
     few, many = batch(comm), batch(comm, 256)
@@ -65,16 +78,7 @@ def interrupt(comm, call):
         "large dispatch": lambda: moe.dispatch(*many),
         "combine": lambda: moe.combine(got.output, got),
     }
-    if comm.rank == 1:
-        with raises(ww.PeerError, "Rank 0 was interrupted") as caught:
-            wait_for_error(comm)
-        assert caught[0].ranks == [0]
-        return
-    with raises(KeyboardInterrupt), ctrl_c():
-        calls[call]()
-        comm.synchronize()
-    with raises(ww.Error, "interrupted"):
-        comm.check()
+    interrupt_rank_0(comm, calls[call])
 
 
 @pytest.mark.parametrize("call", ["barrier", "allocate", "dispatch", "large dispatch", "combine"])
@@ -82,6 +86,23 @@ def test_ctrl_c_ends_a_call_and_tells_the_peers(ranks, call):
     start = time.monotonic()
     ranks(2, interrupt, call, timeout=LONG)
     assert time.monotonic() - start < LONG / 2
+
+
+def interrupt_layer(comm):
+    import torch
+
+    from warpwire.torch import ExpertParallel
+
+    layer = ExpertParallel(ww.MoeExchange(comm, **SHAPE), [torch.nn.Identity()]).eval()
+    x = torch.ones(1, 8192, device=comm.backend)
+    inputs = x, x.new_zeros((1, 1), dtype=torch.int32), x.new_ones((1, 1))
+    assert torch.equal(layer(*inputs), x)
+    comm.barrier()
+    interrupt_rank_0(comm, lambda: layer(*inputs))
+
+
+def test_ctrl_c_ends_a_layer_that_waits_for_its_counts(ranks):
+    ranks(2, interrupt_layer, timeout=LONG)
 
 
 @pytest.mark.parametrize("rank", [0, 1])

@@ -26,10 +26,15 @@ def torch_dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def to_host(tensor: torch.Tensor) -> torch.Tensor:
-    """Waits first: a copy that waited for a kernel would hold up the driver, which the proxy needs over TCP."""
+def to_host(rank: _core.Rank, tensor: torch.Tensor) -> torch.Tensor:
+    """Waits for the rank's calls first, and raises their error.
+
+    A copy that did the waiting would not heed Ctrl-C, and would hold up the driver, which the proxy needs over TCP.
+    """
     if tensor.is_cuda:
-        torch.cuda.current_stream(tensor.device).synchronize()
+        rank.synchronize(_current_stream(tensor.get_device()))
+    else:
+        rank.check()
     return tensor.cpu()
 
 

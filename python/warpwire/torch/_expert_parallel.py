@@ -59,7 +59,7 @@ class ExpertParallel(nn.Module):
         elif torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
             y = self._run_on_all_rows(got.tokens, chosen, shares)
         else:
-            y = self._run_on_own_rows(got.tokens, chosen, shares, to_host(got.expert_counts).tolist())
+            y = self._run_on_own_rows(got.tokens, chosen, shares, to_host(self.moe._rank, got.expert_counts).tolist())
         if self.training and torch.is_grad_enabled() and not torch.compiler.is_compiling():
             # Peers need this rank in the backward pass, even if nothing here is being trained.
             y.requires_grad_()
@@ -83,9 +83,6 @@ class ExpertParallel(nn.Module):
 
     def _run_on_own_rows(self, tokens: Tensor, chosen: Tensor, shares: Tensor, counts: list[int]) -> Tensor:
         columns, rows = chosen[:, :-1].T.nonzero(as_tuple=True)
-        if len(rows) != sum(counts):
-            # Only a failed dispatch leaves ids that its counts do not match.
-            self.moe._rank.check()
         groups = zip(
             self.experts.values(),
             rows.split(counts),

@@ -56,8 +56,7 @@ def take_census(link: Link, tokens: int, per_rank: Tensor, per_expert: Tensor, a
             f"{list(per_rank.shape)}, must be [{link.size}]."
         )
     mine = torch.cat([per_rank.new_full((1,), tokens), per_rank, per_expert]).int()
-    everyone = to_host(link.comm.all_gather(mine[None]))
-    link.comm.check()
+    everyone = to_host(link.comm._core, link.comm.all_gather(mine[None]))
     batches, sent, experts = everyone.split([1, link.size, len(per_expert)], dim=1)
     received = sent.sum(0)
     groups = ((experts.sum(0) + alignment - 1) // alignment * alignment).view(link.size, -1)
