@@ -22,7 +22,7 @@ struct Site {
 /// How rows are cut into pieces for warps. It changes the speed, and never the result.
 struct Cut {
   int pieces;                ///< In a row.
-  int parts;                 ///< Of a row: those pieces, and whatever else goes with it.
+  int parts;                 ///< Of a row: those pieces, and whatever goes with it and not with its bundle.
   std::uint32_t piece_size;  ///< In bytes, or in values where the row is being quantised or summed from that.
 };
 

@@ -24,8 +24,9 @@ inline constexpr int kMaxTileTokens = 8192;
 inline constexpr int kBundleTokens = 32;
 /// A bundle's side bytes can be gathered if their address and size are multiples of this.
 inline constexpr int kGatheredUnitBytes = 16;
-/// In layout "tokens", a block's plan may have bins for so many experts beside those for the ranks, and more words.
+/// In layout "tokens", a block's plan may have bins for so many experts beside those for the ranks.
 inline constexpr int kMaxTallied = 512;
+/// Its bitmap then has the words for 4096 tokens in 24 bins.
 inline constexpr int kTallyingPlanWords = 3072;
 
 /// The lean kernels are for at most so many ranks, and keep no counters.
