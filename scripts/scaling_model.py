@@ -15,7 +15,7 @@ SLOT_BYTES, PACKET_HEADER_BYTES, REQUEST_HEADER_BYTES, FLAG_BYTES = 16, 256, 128
 MOST_CHUNKS, FEWEST_CHUNK_TOKENS = 12, 64
 
 # Measured: docs/performance.md.
-KERNELS_US = 10.1
+KERNELS_US = 10.0
 PROXY_US = 6.0
 
 # Assumed. Rates are in bytes a microsecond, one way.
