@@ -15,7 +15,8 @@
 #   nvshmem    NVSHMEM's barrier and put, likewise. It needs MPI and the nvidia-nvshmem wheel
 #   network    2 nodes of 4 ranks over loopback, the put beside plain UCX, and the ring's rate, under MPS
 #   wheel      builds the Python package and installs it in build/gpu-python. It needs scikit-build-core and nanobind
-#   pytest     the Python tests on the GPU, under MPS. They need torch, transformers, CuPy, JAX, pytest and Hypothesis
+#   pytest     the Python tests on the GPU, under MPS unless they kill a rank. They need torch, transformers, CuPy, JAX,
+#              pytest and Hypothesis
 #   host-time  what an eager call from Python costs the host, under MPS
 #   all-reduce ours beside the Triton example's and torch's symmetric memory, under MPS
 #   triton     put and get from Triton, under MPS
@@ -156,7 +157,13 @@ step_wheel() {
     timeout 900 python3 -m pip install --quiet --no-deps --no-build-isolation --upgrade --target build/gpu-python .
 }
 
-step_pytest() { under_mps timeout 1800 python3 -m pytest --quiet --backend=cuda; }
+step_pytest() {
+  local pytest=(timeout 1800 python3 -m pytest --quiet --backend=cuda)
+  # Killing a client of MPS can fail the others.
+  local killing=tests/python/test_recovery.py
+  under_mps "${pytest[@]}" --ignore=$killing
+  "${pytest[@]}" $killing
+}
 
 step_host-time() { under_mps timeout 300 python3 bench/host_time.py; }
 

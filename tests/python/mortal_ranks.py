@@ -87,8 +87,10 @@ class Rank:
         while True:
             self.rounds(2, self.comm.active_ranks)
 
-    def announced_round(self):
+    def announced_rounds(self):
+        """Two, since a GPU may finish the round that a process had queued when it was killed."""
         self._round(BATCH_SIZES[0], self.comm.active_ranks, announce=True)
+        self._round(BATCH_SIZES[1], self.comm.active_ranks)
 
     def ride_out(self, active):
         """Goes from an error to the next good round by itself, as a server would."""

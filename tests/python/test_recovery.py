@@ -25,12 +25,12 @@ def test_a_rank_is_killed_in_a_dispatch_and_then_replaced(backend):
         everyone, survivors = job.without(), job.without(victim)
         job.call(everyone, "rounds", 4, everyone)
 
-        early = job.start(job.without(held_back), "announced_round")
+        early = job.start(job.without(held_back), "announced_rounds")
         assert results(early) == ["dispatching"] * 3
         time.sleep(0.3)
         assert all(process.is_busy() for process in early)
         killed = job.ranks[victim].signal(signal.SIGKILL)
-        job.ranks[held_back].start("rounds", 1, everyone)
+        job.ranks[held_back].start("rounds", 2, everyone)
         failures = [job.ranks[rank].failure() for rank in survivors]
         assert_all_blame(victim, failures)
         noticed = max(failure.at for failure in failures) - killed
@@ -48,7 +48,7 @@ def test_a_rank_is_killed_in_a_dispatch_and_then_replaced(backend):
 def test_a_kill_releases_ranks_that_wait_for_another_which_is_late():
     victim, late = 1, 3
     with Job("cpu", 4, timeout=30) as job:
-        results(job.start(job.without(late), "announced_round"))
+        results(job.start(job.without(late), "announced_rounds"))
         time.sleep(0.2)
         killed = job.ranks[victim].signal(signal.SIGKILL)
         failures = [job.ranks[rank].failure() for rank in job.without(victim, late)]
