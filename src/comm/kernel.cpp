@@ -6,8 +6,9 @@ namespace warpwire {
 
 Kernel::Kernel(const Communicator& comm, std::string_view source, std::string_view name, const KernelOptions& options) {
   detail::Backend& backend = detail::state_of(comm)->backend();
-  const detail::UserProgram& made = detail::user_program(
-      {backend.device().backend, backend.device().arch, source, std::string(name), options.options});
+  const detail::KernelSource wanted{backend.device().backend, backend.device().arch, source, std::string(name),
+                                    options.options};
+  const detail::UserProgram& made = detail::user_program(wanted);
   const auto entry = backend.load(made.program, made.binary.symbol.c_str());
   if (!entry) throw InvalidArgument("Kernel: \"" + std::string(name) + "\" is not a WW_KERNEL function.");
   state_ = std::make_shared<detail::UserKernel>(

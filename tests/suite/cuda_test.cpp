@@ -67,7 +67,8 @@ TEST_F(Cuda, CreationWhileTheCallersOwnStreamIsCapturedIsRefusedPlainly) {
 
 TEST_F(Cuda, TheCallersOwnVirtualMemoryCanBeRegistered) {
   on_ranks(2, [](Communicator& comm) {
-    const auto& gpu = detail::cuda::Gpu::open({"cuda", comm.device(), 0});
+    const detail::BackendChoice choice{"cuda", comm.device(), 0};
+    const auto& gpu = detail::cuda::Gpu::open(choice);
     const detail::cuda::ContextScope scope(gpu.context());
     const std::size_t bytes = 2 * gpu.info().granularity;
     const CUmemAllocationProp properties = gpu.shareable_memory();
