@@ -5,10 +5,15 @@
 namespace warpwire::detail::moe {
 inline namespace WW_TARGET {
 
-/// The rows in which the block has parts, and perhaps others between them.
-WW_DEVICE Span rows_of_block(const Cut& cut, const Deal& deal, int rows) {
+/// The block's parts, and perhaps others between them.
+WW_DEVICE Span parts_of_block(const Cut& cut, const Deal& deal, int rows) {
   const int start = Block{}.index() * deal.spacing;
-  const int end = start + lesser(deal.reach, rows * cut.parts - start);
+  return {start, start + lesser(deal.reach, rows * cut.parts - start)};
+}
+
+/// The rows in which those lie.
+WW_DEVICE Span rows_of_block(const Cut& cut, const Deal& deal, int rows) {
+  const auto [start, end] = parts_of_block(cut, deal, rows);
   return start < end ? Span{start / cut.parts, (end - 1) / cut.parts + 1} : Span{0, 0};
 }
 
@@ -16,8 +21,7 @@ WW_DEVICE Span rows_of_block(const Cut& cut, const Deal& deal, int rows) {
 WW_DEVICE Span bundles_of_block(const Cut& cut, const Deal& deal, int tokens) {
   if (deal.drawn) return Span::share_of((tokens + kBundleTokens - 1) / kBundleTokens);
   const int parts = kBundleTokens * cut.parts;
-  const int start = Block{}.index() * deal.spacing;
-  const int end = start + lesser(deal.reach, tokens * cut.parts - start);
+  const auto [start, end] = parts_of_block(cut, deal, tokens);
   return {(start + parts - 1) / parts, (end + parts - 1) / parts};
 }
 
@@ -27,8 +31,8 @@ template <bool kMayDraw>
 class Turns {
  public:
   WW_DEVICE Turns(const Cut& cut, const Deal& deal, int rows) : cut_(cut), deal_(deal) {
-    const int start = Block{}.index() * deal.spacing;
-    end_ = start + lesser(deal.reach, rows * cut.parts - start);
+    const auto [start, end] = parts_of_block(cut, deal, rows);
+    end_ = end;
     go_to(Warp{}.index() < deal.warps ? start + Warp{}.index() : end_);
   }
 
