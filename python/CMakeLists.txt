@@ -16,7 +16,8 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/module.cpp
   binding/moe.cpp binding/moe_options.cpp
   binding/rank.cpp
-  binding/shareable_memory.cpp)
+  binding/shareable_memory.cpp
+  binding/tensor_reader.cpp)
 target_compile_options(_core PRIVATE ${warnings})
 target_compile_definitions(_core PRIVATE WW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE warpwire_internal)

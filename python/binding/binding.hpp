@@ -46,5 +46,6 @@ void bind_kernels(nb::module_& module);
 void bind_moe(nb::module_& module);
 void bind_moe_options(nb::module_& module);
 void bind_shareable_memory(nb::module_& module);
+void bind_tensor_reader(nb::module_& module);
 
 }  // namespace warpwire::python

@@ -47,4 +47,5 @@ NB_MODULE(_core, module) {
   bind_kernels(module);
   bind_moe(module);
   bind_shareable_memory(module);
+  bind_tensor_reader(module);
 }

@@ -3,6 +3,8 @@
 import enum
 from typing import Any
 
+from warpwire._arrays.library import Element, Shape
+
 VERSION: str
 MAX_RANKS: int
 UNIQUE_ID_BYTES: int
@@ -25,6 +27,11 @@ def borrow(capsule: Any, for_writing: bool, /) -> Borrowed | None: ...
 def lend(
     memory: Memory, element: tuple[int, int, int], shape: list[int], strides: list[int], device: tuple[int, int], /
 ) -> Any: ...
+
+class TensorReader:
+    def __init__(self, kind: type, device: tuple[int, int], elements: dict[Any, Element], /) -> None: ...
+    def read(self, array: Any, /) -> tuple[int, Shape, Element] | None:
+        """None unless it is a plain, contiguous tensor on that device, whose dtype is among those elements."""
 
 class Window:
     @property

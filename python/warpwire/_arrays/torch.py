@@ -50,8 +50,12 @@ class TorchLibrary(Library):
         self._on_gpu = self._backend == built_for and torch.backends.cuda.is_built()
         kind = "cuda" if self._backend == built_for else "hip"
         self._device = torch.device("cpu") if self._backend == "cpu" else torch.device(kind, self._ordinal)
+        self._reader = _core.TensorReader(torch.Tensor, dlpack_device(rank), self._elements)
 
     def read(self, name: str, array: Array, stream: int, writing: bool) -> tuple[int, Shape, Element]:
+        if plain := self._reader.read(array):
+            return plain
+        # The first of its dtype, a subclass, or one that may be wrong.
         if array.device != self._device:
             raise self._wrong_device(name, array.device)
         if not array.is_contiguous():
@@ -68,7 +72,7 @@ class TorchLibrary(Library):
                 "torch.no_grad() for inference.",
                 stacklevel=4,
             )
-        return array.data_ptr(), array.shape, self._elements.get(dtype) or self._element(dtype)
+        return array.data_ptr(), array.shape, self._element(dtype)
 
     def wrap(self, memory: _core.Memory, element: Element, shape: Shape) -> Array:
         # As bytes, since each torch version takes different dtypes by DLPack.
