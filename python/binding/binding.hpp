@@ -1,4 +1,4 @@
-// `warpwire._core`: a thin, private layer that takes addresses. The package checks the arrays and gives the names.
+// `warpwire._core`: a thin, private layer that takes addresses. The package refuses bad arrays and gives the names.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -56,17 +56,20 @@ class TensorReader {
         device_(std::move(device)),
         elements_(std::move(elements)) {}
 
+  /// The address, shape and element of a plain tensor: of exactly that type, contiguous, on that device, with a dtype
+  /// among those elements, and neither complex, negated nor in need of a gradient. For anything else it gives None.
   nb::object read(nb::handle array) const {
     if (describe_ == nullptr || !array.type().is(type_)) return nb::none();
     if (owned(PyObject_GetAttr(array.ptr(), requires_grad_.ptr())).is(Py_True)) return nb::none();
     if (owned(PyObject_CallMethodObjArgs(array.ptr(), is_neg_.ptr(), nullptr)).is(Py_True)) return nb::none();
-    // DLPack gives some of torch's dtypes the same code.
+    // Asked of torch, as DLPack gives some of its dtypes the same code.
     const nb::object dtype = owned(PyObject_GetAttr(array.ptr(), dtype_.ptr()));
     const nb::object element = nb::borrow(PyDict_GetItem(elements_.ptr(), dtype.ptr()));
     if (!element.is_valid()) return nb::none();
 
     nb::dlpack::dltensor tensor;
     if (describe_(array.ptr(), &tensor) != 0) {
+      // The package finds out what is wrong with it.
       PyErr_Clear();
       return nb::none();
     }
@@ -89,9 +92,11 @@ class TensorReader {
 }  // namespace
 
 void bind_tensor_reader(nb::module_& module) {
-  nb::class_<TensorReader>(module, "TensorReader")
-      .def(nb::init<nb::object, std::pair<int, int>, nb::dict>())
-      .def("read", &TensorReader::read);
+  nb::class_<TensorReader>(module, "TensorReader").def("read", &TensorReader::read);
+  // torch.compile warns of a constructor that it cannot trace, but not of a function.
+  module.def("tensor_reader", [](nb::object type, std::pair<int, int> device, nb::dict elements) {
+    return TensorReader(std::move(type), device, std::move(elements));
+  });
 }
 
 }  // namespace warpwire::python

@@ -1,10 +1,12 @@
-"""Once a rank has seen a dtype, the binding reads tensors of it. That must change nothing but the time."""
+"""Once a rank has seen a dtype, the binding reads tensors of it. These tests take that path."""
 
 import pytest
 import torch
 
 import warpwire as ww
 from support import raises
+
+TABLE = "__dlpack_c_exchange_api__"
 
 
 def grid(comm, dtype=torch.float32):
@@ -58,6 +60,28 @@ def test_a_gradient_is_not_lost_in_silence():
             comm.all_gather(x)
 
 
+def test_a_torch_without_the_table_works_too(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, TABLE, None, raising=False)
+    with ww.Communicator(ww.unique_id(), 0, 1, backend="cpu") as comm:
+        gather_views(comm)
+        assert questions_asked(comm) == [True, True]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace` is deprecated")
+def test_a_trace_that_would_be_wrong_is_warned_of():
+    with ww.Communicator(ww.unique_id(), 0, 1, backend="cpu") as comm:
+        x = grid(comm)
+        with pytest.warns(UserWarning, match="does not record this call"):
+            torch.jit.trace(lambda x: comm.all_gather(x) + 1, x, check_trace=False)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_ranks_first_call_may_be_inside_a_compiled_function():
+    with ww.Communicator(ww.unique_id(), 0, 1, backend="cpu") as comm:
+        compiled = torch.compile(lambda x: comm.all_reduce(2 * x) + 1, backend="eager")
+        assert compiled(torch.ones(3)).tolist() == [3, 3, 3]
+
+
 def questions_asked(comm):
     asked = []
 
@@ -75,5 +99,6 @@ def questions_asked(comm):
     return [torch.Tensor.data_ptr in functions for functions in asked]
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, TABLE), reason="this torch has no table of DLPack's C functions")
 def test_only_the_first_tensor_of_a_dtype_is_read_from_python(ranks):
     assert ranks(1, questions_asked) == [[True, False]]

@@ -19,6 +19,8 @@ def _stream_by_public_call(device: int) -> int:
 _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _stream_by_public_call)
 _current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 _empty_on_gpu = getattr(getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None)
+# A later torch may have no torch.jit.trace.
+_is_tracing = getattr(torch._C, "_is_tracing", lambda: False)
 
 
 def torch_dtype(name: str) -> torch.dtype:
@@ -50,12 +52,11 @@ class TorchLibrary(Library):
         self._on_gpu = self._backend == built_for and torch.backends.cuda.is_built()
         kind = "cuda" if self._backend == built_for else "hip"
         self._device = torch.device("cpu") if self._backend == "cpu" else torch.device(kind, self._ordinal)
-        self._reader = _core.TensorReader(torch.Tensor, dlpack_device(rank), self._elements)
+        self._reader = _core.tensor_reader(torch.Tensor, dlpack_device(rank), self._elements)
 
     def read(self, name: str, array: Array, stream: int, writing: bool) -> tuple[int, Shape, Element]:
         if plain := self._reader.read(array):
             return plain
-        # The first of its dtype, a subclass, or one that may be wrong.
         if array.device != self._device:
             raise self._wrong_device(name, array.device)
         if not array.is_contiguous():
@@ -101,6 +102,12 @@ class TorchLibrary(Library):
         return Element(_dtypes.name_of(native), native.itemsize, native)
 
     def begin_call(self, stream: Any) -> int:
+        if _is_tracing():
+            warnings.warn(
+                "torch.jit.trace does not record this call, so the traced function will give wrong results. Use "
+                "torch.compile or a CUDA graph.",
+                stacklevel=4,
+            )
         return _current_stream(self._ordinal) if stream is None and self._on_gpu else super().begin_call(stream)
 
     def current_stream(self) -> int:
